@@ -1,0 +1,3 @@
+//! Settings, from flags, variables and files.
+
+pub mod limits;

@@ -1,0 +1,13 @@
+//! nsmux against a real API server. One binary, so that the tests share one control plane.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod compat;
+mod differential;
+mod faults;
+mod local;
+mod manifests;
+mod merging;
+mod process;
+mod sets;
