@@ -1,1 +1,23 @@
-//! wire
+//! What Kubernetes puts on the wire: paths, options, Status, and a codec per encoding. No I/O.
+
+mod path;
+pub mod proto;
+mod resource;
+mod selector;
+mod status;
+
+pub use path::Path;
+pub use resource::Resource;
+pub use selector::{FieldSelector, LabelSelector, SelectorError};
+pub use status::{Cause, Details, Status};
+
+/// Bytes that break the rules of their encoding. It never quotes them: they may be a Secret's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it ends before it is complete")]
+    Truncated,
+    #[error("it is malformed: {0}")]
+    Malformed(&'static str),
+    #[error("it holds an object of more than {limit} bytes; raise --max-object-bytes")]
+    TooLarge { limit: usize },
+}
