@@ -1,6 +1,6 @@
 //! The nouns that the core shares with the codecs.
 
-use std::{fmt, num::ParseIntError, str::FromStr, sync::Arc};
+use std::{collections::BTreeSet, fmt, num::ParseIntError, str::FromStr, sync::Arc};
 
 use bytes::Bytes;
 
@@ -104,4 +104,56 @@ pub struct Event {
     pub object: Object,
     /// The event as every watcher receives it. The object's body is a slice of it where it can be.
     pub frame: Bytes,
+}
+
+/// The namespaces that are merged.
+pub type Members = Arc<BTreeSet<Namespace>>;
+
+/// The objects of a query at one resourceVersion, in key order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub rv: Rv,
+    pub objects: Vec<Object>,
+}
+
+impl Object {
+    /// The memory that holding this object takes, bookkeeping included.
+    pub fn weight(&self) -> usize {
+        const BOOKKEEPING: usize = 160;
+        self.body.len() + self.key.0.len() + BOOKKEEPING
+    }
+}
+
+impl Namespace {
+    pub fn holds(&self, key: &Key) -> bool {
+        self.is_all() || key.namespace() == self.as_str()
+    }
+
+    /// No key that this namespace holds is lower, and its keys stand together.
+    pub(super) fn first_key(&self) -> Key {
+        if self.is_all() {
+            Key("".into())
+        } else {
+            Key::new(self.as_str(), "")
+        }
+    }
+}
+
+impl Snapshot {
+    pub(super) fn objects_in<'a>(
+        &'a self,
+        namespace: &'a Namespace,
+    ) -> impl Iterator<Item = &'a Object> {
+        let first = namespace.first_key();
+        let start = self.objects.partition_point(|object| object.key < first);
+        let rest = self.objects.get(start..).unwrap_or_default();
+        rest.iter()
+            .take_while(|object| namespace.holds(&object.key))
+    }
+}
+
+/// The order in which a snapshot is sent as events. A client that is cut off part of the way
+/// through resumes from an object's resourceVersion, and must then hold all that is older.
+pub fn sort_for_events(objects: &mut [Object]) {
+    objects.sort_by_key(|object| object.rv);
 }

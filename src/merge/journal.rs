@@ -1,0 +1,286 @@
+//! Released events in release order, and the cursors that watchers read them with.
+
+use std::{collections::VecDeque, time::Instant};
+
+use bytes::Bytes;
+
+use super::{Gone, Rv, rules::DISORDER_LIFETIME};
+
+/// Counts entries since the journal began, evicted ones too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Position(u64);
+
+impl Position {
+    const NEVER: Self = Self(u64::MAX);
+
+    fn plus(self, entries: usize) -> Self {
+        Self(self.0 + entries as u64)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// An event from upstream.
+    Change,
+    /// An object that came or went with its namespace. It keeps its own, old resourceVersion.
+    Burst,
+    /// The end of a set change.
+    Marker,
+}
+
+struct Entry {
+    kind: Kind,
+    rv: Rv,
+    /// The highest resourceVersion up to and including this entry.
+    high: Rv,
+    arrived: Instant,
+    frame: Bytes,
+}
+
+impl Entry {
+    fn weight(&self) -> usize {
+        self.frame.len() + size_of::<Self>()
+    }
+}
+
+/// A watcher's place in a journal. It holds no events, so a slow watcher costs no memory.
+#[derive(Clone, Debug)]
+pub struct Cursor {
+    next: Position,
+    /// The client has the changes up to this resourceVersion from a list...
+    listed_through: Rv,
+    /// ...but from here on nothing may be assumed, and every change is sent.
+    send_all_from: Position,
+    /// The journal's end when the watch began.
+    opened_at: Position,
+    /// No bookmark may be lower.
+    high: Rv,
+    /// What the client would resume from.
+    last_sent: Rv,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Event {
+        frame: Bytes,
+        /// When it came from upstream, unless it is replayed from before the watch began.
+        live_since: Option<Instant>,
+    },
+    /// Only for watchers that asked for bookmarks.
+    Bookmark(Rv),
+}
+
+pub struct Journal {
+    entries: VecDeque<Entry>,
+    first: Position,
+    high: Rv,
+    highest_evicted: Option<Rv>,
+    /// When to evict everything before each position.
+    evictions: VecDeque<(Instant, Position)>,
+    limit: usize,
+    bytes: usize,
+    /// Exempt from the limit, or a large namespace that joins would push every watcher off the end.
+    burst_bytes: usize,
+}
+
+impl Journal {
+    pub fn new(start: Rv, limit: usize) -> Self {
+        Self {
+            entries: VecDeque::new(),
+            first: Position(0),
+            high: start,
+            highest_evicted: None,
+            evictions: VecDeque::new(),
+            limit,
+            bytes: 0,
+            burst_bytes: 0,
+        }
+    }
+
+    pub fn high(&self) -> Rv {
+        self.high
+    }
+
+    /// The lowest resourceVersion that eviction leaves explained.
+    pub fn floor(&self) -> Rv {
+        self.highest_evicted.map_or(Rv(0), Rv::next)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes + self.burst_bytes
+    }
+
+    pub fn push_change(&mut self, rv: Rv, frame: Bytes, arrived: Instant, now: Instant) {
+        let disorderly = rv <= self.high;
+        self.push(Kind::Change, rv, frame, arrived);
+        if disorderly {
+            self.evictions
+                .push_back((now + DISORDER_LIFETIME, self.end()));
+        }
+        while self.bytes > self.limit && self.entries.len() > 1 {
+            self.evict_first();
+        }
+    }
+
+    /// Records a set change that took effect at `rv`.
+    pub fn push_burst(&mut self, events: impl Iterator<Item = (Rv, Bytes)>, rv: Rv, now: Instant) {
+        for (own_rv, frame) in events {
+            self.push(Kind::Burst, own_rv, frame, now);
+        }
+        self.evictions
+            .push_back((now + DISORDER_LIFETIME, self.end()));
+        self.push(Kind::Marker, rv, Bytes::new(), now);
+    }
+
+    pub fn next_eviction(&self) -> Option<Instant> {
+        self.evictions.front().map(|(due, _)| *due)
+    }
+
+    pub fn evict_due(&mut self, now: Instant) {
+        while let Some((_, before)) = self.evictions.pop_front_if(|(due, _)| *due <= now) {
+            while self.first < before {
+                self.evict_first();
+            }
+        }
+    }
+
+    /// For a client that holds exactly the changes up to `cut`.
+    pub fn cursor_at_cut(&self, cut: Rv) -> Cursor {
+        let start = self.entries.partition_point(|entry| entry.high <= cut);
+        self.cursor(self.first.plus(start), cut)
+    }
+
+    /// For a client that holds everything released so far, labelled `high`.
+    pub fn cursor_at_end(&self, high: Rv) -> Cursor {
+        Cursor {
+            send_all_from: self.end(),
+            ..self.cursor(self.end(), high)
+        }
+    }
+
+    /// For a client that says `from`. At or below `reach` that may be a list's resourceVersion as
+    /// well as an entry's, and then the client gets what it would lack in either case.
+    pub fn cursor_from(&self, from: Rv, reach: Rv) -> Cursor {
+        let start = self.entries.partition_point(|entry| entry.high < from);
+        let mut candidates = self.entries.range(start..).zip(start..);
+        let Some((entry, index)) = candidates.find(|(entry, _)| entry.rv == from) else {
+            return self.cursor_at_cut(from);
+        };
+        let after = self.first.plus(index + 1);
+        if from <= reach {
+            Cursor {
+                send_all_from: after,
+                ..self.cursor(self.first.plus(start), from)
+            }
+        } else {
+            Cursor {
+                send_all_from: after,
+                high: entry.high,
+                ..self.cursor(after, from)
+            }
+        }
+    }
+
+    /// What the watcher gets next, or `None` if it has caught up.
+    pub fn read(&self, cursor: &mut Cursor) -> Result<Option<Delivery>, Gone> {
+        loop {
+            let position = cursor.next;
+            let index = position
+                .0
+                .checked_sub(self.first.0)
+                .ok_or(Gone::FellBehind)?;
+            let Some(entry) = self.entries.get(index as usize) else {
+                // After late events, leave the client with the highest resourceVersion. Doing so
+                // any earlier would send a client that is cut off back to the start of the run.
+                let behind = cursor.last_sent < cursor.high;
+                return Ok(behind.then(|| Delivery::Bookmark(cursor.bookmark(Rv(0)))));
+            };
+            cursor.next = position.plus(1);
+            let live = position >= cursor.opened_at;
+            let wanted = match entry.kind {
+                Kind::Change => {
+                    position >= cursor.send_all_from || entry.rv > cursor.listed_through
+                }
+                Kind::Burst | Kind::Marker => live,
+            };
+            if !wanted {
+                continue;
+            }
+            if entry.kind == Kind::Marker {
+                return Ok(Some(Delivery::Bookmark(cursor.bookmark(entry.rv))));
+            }
+            cursor.high = cursor.high.max(entry.rv);
+            cursor.last_sent = entry.rv;
+            let live_since = live.then_some(entry.arrived);
+            return Ok(Some(Delivery::Event {
+                frame: entry.frame.clone(),
+                live_since,
+            }));
+        }
+    }
+
+    /// A bookmark for this moment. The low mark vouches only for a watcher that has caught up.
+    pub fn bookmark(&self, cursor: &mut Cursor, low_mark: Rv) -> Rv {
+        let caught_up = cursor.next == self.end();
+        cursor.bookmark(if caught_up { low_mark } else { Rv(0) })
+    }
+
+    fn end(&self) -> Position {
+        self.first.plus(self.entries.len())
+    }
+
+    fn cursor(&self, next: Position, from: Rv) -> Cursor {
+        Cursor {
+            next,
+            listed_through: from,
+            send_all_from: Position::NEVER,
+            opened_at: self.end(),
+            high: from,
+            last_sent: from,
+        }
+    }
+
+    fn push(&mut self, kind: Kind, rv: Rv, frame: Bytes, arrived: Instant) {
+        self.high = self.high.max(rv);
+        let entry = Entry {
+            kind,
+            rv,
+            high: self.high,
+            arrived,
+            frame,
+        };
+        *self.account(kind) += entry.weight();
+        self.entries.push_back(entry);
+    }
+
+    fn evict_first(&mut self) {
+        self.first = self.first.plus(1);
+        if let Some(entry) = self.entries.pop_front() {
+            *self.account(entry.kind) -= entry.weight();
+            // Nobody resumes from inside a burst: its marker became the floor.
+            if entry.kind != Kind::Burst {
+                self.highest_evicted = self.highest_evicted.max(Some(entry.rv));
+            }
+        }
+        while self
+            .evictions
+            .pop_front_if(|(_, before)| *before <= self.first)
+            .is_some()
+        {}
+    }
+
+    fn account(&mut self, kind: Kind) -> &mut usize {
+        match kind {
+            Kind::Burst => &mut self.burst_bytes,
+            Kind::Change | Kind::Marker => &mut self.bytes,
+        }
+    }
+}
+
+impl Cursor {
+    fn bookmark(&mut self, at_least: Rv) -> Rv {
+        self.high = self.high.max(at_least);
+        self.last_sent = self.high;
+        self.high
+    }
+}
