@@ -31,6 +31,9 @@ pub struct Metrics {
     pub skipped_namespaces: IntGauge,
     pub config_reloads: IntCounterVec,
     pub config_valid: IntGauge,
+    pub tasks: IntGauge,
+    pub resident_bytes: IntGauge,
+    pub open_fds: IntGauge,
 }
 
 /// A bound from the `Limits` flags.
@@ -151,6 +154,9 @@ impl Metrics {
                 "nsmux_config_valid",
                 "0 while the files on disk are bad and older settings are in use",
             ),
+            tasks: gauge("nsmux_tasks", "Live asynchronous tasks"),
+            resident_bytes: gauge("process_resident_memory_bytes", "Resident memory"),
+            open_fds: gauge("process_open_fds", "Open file descriptors"),
             registry,
         }
     }
