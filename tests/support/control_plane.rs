@@ -1,0 +1,228 @@
+//! The etcd and kube-apiserver processes.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::assets::Assets;
+use super::client::Client;
+use super::objects::unique;
+use super::pki::{Pki, new_key};
+use super::port::Port;
+use super::process::{Process, scratch};
+use super::wait::until;
+
+const HEARTBEAT: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// These follow the default flags, and so win over them.
+    pub api_server_args: Vec<String>,
+    pub etcd_args: Vec<String>,
+    /// Keeps the revision moving, as in a live cluster. A bare API server moves it every 10 s.
+    pub heartbeat: bool,
+}
+
+/// Holds nothing that belongs to a runtime, so tests can share it.
+pub(super) struct ControlPlane {
+    // Processes come first, so that they end before their ports and folder go.
+    pub api_server: Mutex<Arc<Process>>,
+    pub etcd: Process,
+    pub settings: Settings,
+}
+
+pub(super) struct Settings {
+    pub assets: Assets,
+    pub pki: Pki,
+    pub admin_token: String,
+    pub api_port: Port,
+    etcd_port: Port,
+    peer_port: Port,
+    options: Options,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    pub async fn start(options: Options) -> Arc<Self> {
+        let settings = Settings::new(Assets::find().await, options);
+        let etcd = Process::spawn(&mut settings.etcd_command());
+        ready(&etcd, &settings.etcd_client(), "/health").await;
+        let api_server = Mutex::new(settings.start_api_server().await);
+        let plane = Arc::new(Self {
+            api_server,
+            etcd,
+            settings,
+        });
+        if plane.settings.options.heartbeat {
+            let plane = Arc::downgrade(&plane);
+            std::thread::spawn(move || beat(&plane));
+        }
+        plane
+    }
+
+    /// Calls etcd's JSON gateway, and returns the revision after the call.
+    pub async fn call_etcd(&self, method: &str, request: Value) -> u64 {
+        let etcd = self.settings.etcd_client();
+        let reply = etcd.post(&format!("/v3/kv/{method}"), &request).await.ok();
+        let revision = reply["header"]["revision"].as_str();
+        revision
+            .and_then(|text| text.parse().ok())
+            .expect("etcd's revision")
+    }
+}
+
+/// A request that reads or writes `key` in etcd.
+pub(super) fn etcd_entry(key: &str, value: Option<&str>) -> Value {
+    let mut entry = json!({"key": BASE64_STANDARD.encode(key)});
+    if let Some(value) = value {
+        entry["value"] = BASE64_STANDARD.encode(value).into();
+    }
+    entry
+}
+
+/// A write outside the API server's prefix: it moves the revision and touches no object.
+pub(super) fn nudge() -> Value {
+    etcd_entry("nudge", Some(""))
+}
+
+/// Runs on a thread of its own, since the test that started the control plane may end first.
+#[tokio::main(flavor = "current_thread")]
+async fn beat(plane: &Weak<ControlPlane>) {
+    let Some(etcd) = plane.upgrade().map(|plane| plane.settings.etcd_client()) else {
+        return;
+    };
+    while plane.strong_count() > 0 {
+        // A missed beat only makes a test slower.
+        let _ = etcd
+            .request(Method::POST, "/v3/kv/put")
+            .json(&nudge())
+            .send()
+            .await;
+        tokio::time::sleep(HEARTBEAT).await;
+    }
+}
+
+async fn ready(process: &Process, client: &Client, path: &str) {
+    until(&format!("{}{path}", client.url()), async || {
+        process.assert_running();
+        client.answers(path).await
+    })
+    .await;
+}
+
+impl Settings {
+    fn new(assets: Assets, options: Options) -> Self {
+        let folder = TempDir::new_in(scratch()).expect("create the control plane's folder");
+        let pki = Pki::new(folder.path());
+        let admin_token = unique(&unique("admin"));
+        let signing_key = new_key();
+        for (name, content) in [
+            ("serving.crt", pki.cert_pem.clone()),
+            ("serving.key", pki.key_pem.clone()),
+            ("accounts.key", signing_key.serialize_pem()),
+            ("accounts.pub", signing_key.public_key_pem()),
+            (
+                "tokens.csv",
+                format!("{admin_token},admin,admin,system:masters\n"),
+            ),
+        ] {
+            fs::write(folder.path().join(name), content).expect("write a control plane file");
+        }
+        Self {
+            assets,
+            pki,
+            admin_token,
+            api_port: Port::reserve(),
+            etcd_port: Port::reserve(),
+            peer_port: Port::reserve(),
+            options,
+            folder,
+        }
+    }
+
+    pub fn client(&self, token: &str) -> Client {
+        let url = format!("https://{}", self.api_port.address());
+        Client::new(url, Some(&self.pki.ca_pem)).with_token(token)
+    }
+
+    pub async fn start_api_server(&self) -> Arc<Process> {
+        let process = Process::spawn(&mut self.api_server_command());
+        let admin = self.client(&self.admin_token);
+        ready(&process, &admin, "/readyz").await;
+        // A controller makes this one, and may not have by then.
+        ready(&process, &admin, "/api/v1/namespaces/default").await;
+        Arc::new(process)
+    }
+
+    fn etcd_client(&self) -> Client {
+        Client::new(format!("http://{}", self.etcd_port.address()), None)
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path());
+        command
+    }
+
+    fn etcd_command(&self) -> Command {
+        let client = self.etcd_port.address();
+        let peer = self.peer_port.address();
+        let mut command = self.command(&self.assets.etcd);
+        command
+            .args([
+                format!("--listen-client-urls=http://{client}"),
+                format!("--advertise-client-urls=http://{client}"),
+                format!("--listen-peer-urls=http://{peer}"),
+                format!("--initial-advertise-peer-urls=http://{peer}"),
+                format!("--initial-cluster=default=http://{peer}"),
+            ])
+            .args([
+                "--data-dir=etcd",
+                "--unsafe-no-fsync",
+                "--logger=zap",
+                "--log-level=error",
+            ])
+            .args(&self.options.etcd_args);
+        if cfg!(target_arch = "aarch64") {
+            // etcd 3.4 does not start there without it.
+            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        }
+        command
+    }
+
+    fn api_server_command(&self) -> Command {
+        let mut command = self.command(&self.assets.kube_apiserver);
+        command
+            .arg(format!(
+                "--etcd-servers=http://{}",
+                self.etcd_port.address()
+            ))
+            .arg(format!("--secure-port={}", self.api_port.number()))
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.96.0.0/16",
+                "--tls-cert-file=serving.crt",
+                "--tls-private-key-file=serving.key",
+                "--client-ca-file=ca.crt",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-account-key-file=accounts.pub",
+                "--service-account-signing-key-file=accounts.key",
+                // No controller makes the default accounts that this plugin insists on.
+                "--disable-admission-plugins=ServiceAccount",
+            ])
+            .args(&self.options.api_server_args);
+        command
+    }
+}
