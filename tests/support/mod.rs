@@ -13,6 +13,7 @@ mod client;
 mod cluster;
 mod control_plane;
 pub mod envtest;
+pub mod hop;
 mod nsmux;
 mod objects;
 mod pki;

@@ -1,1 +1,3 @@
-//! faults
+//! nsmux under faults, and at its limits.
+
+mod hop;
