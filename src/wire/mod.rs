@@ -1,15 +1,29 @@
 //! What Kubernetes puts on the wire: paths, options, Status, and a codec per encoding. No I/O.
 
+mod accept;
+mod codec;
+mod encoding;
+mod frames;
+mod options;
 mod path;
 pub mod proto;
+mod query;
 mod resource;
+mod scan;
 mod selector;
 mod status;
+mod token;
 
+pub use accept::{Offer, negotiate};
+pub use codec::{Codec, Decoded, List, ListChunks, ListMeta, Written, written};
+pub use encoding::{Encoding, Format, Include, MetaVersion, Shape};
+pub use frames::{Frames, LENGTH_BYTES};
+pub use options::{ListOptions, Match, Version};
 pub use path::Path;
 pub use resource::Resource;
 pub use selector::{FieldSelector, LabelSelector, SelectorError};
 pub use status::{Cause, Details, Status};
+pub use token::ContinueToken;
 
 /// Bytes that break the rules of their encoding. It never quotes them: they may be a Secret's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -13,9 +13,10 @@ const FIXED_32: u64 = 5;
 /// One field of a message.
 #[derive(Clone, Copy, Debug)]
 pub struct Field<'a> {
-    pub number: u64,
+    /// 255 stands for all higher numbers too: nsmux reads no such field.
+    pub number: u8,
     /// The whole field, with its tag.
-    pub raw: &'a [u8],
+    raw: &'a [u8],
     value: Value<'a>,
 }
 
@@ -54,7 +55,7 @@ pub fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<Field<'_>, Deco
 }
 
 /// A string or message field. As in Go, one that is absent is empty.
-pub fn get(message: &[u8], number: u64) -> Result<&[u8], DecodeError> {
+pub fn get(message: &[u8], number: u8) -> Result<&[u8], DecodeError> {
     let mut found: &[u8] = &[];
     for field in fields(message) {
         let field = field?;
@@ -65,7 +66,7 @@ pub fn get(message: &[u8], number: u64) -> Result<&[u8], DecodeError> {
     Ok(found)
 }
 
-pub fn get_text(message: &[u8], number: u64) -> Result<&str, DecodeError> {
+pub fn get_text(message: &[u8], number: u8) -> Result<&str, DecodeError> {
     str::from_utf8(get(message, number)?)
         .map_err(|_| DecodeError::Malformed("a string is not UTF-8"))
 }
@@ -85,7 +86,7 @@ fn take_field<'a>(rest: &mut &'a [u8]) -> Result<Field<'a>, DecodeError> {
     };
     let length = start.len() - rest.len();
     Ok(Field {
-        number: tag >> 3,
+        number: u8::try_from(tag >> 3).unwrap_or(u8::MAX),
         raw: take(&mut start, length)?,
         value,
     })
@@ -129,6 +130,17 @@ pub fn put_head(out: &mut Vec<u8>, field: u8, length: usize) {
 pub fn put(out: &mut Vec<u8>, field: u8, content: impl AsRef<[u8]>) {
     put_head(out, field, content.as_ref().len());
     out.extend_from_slice(content.as_ref());
+}
+
+/// Copies the fields of `message`, leaving out those with this number.
+pub fn put_all_but(out: &mut Vec<u8>, number: u8, message: &[u8]) -> Result<(), DecodeError> {
+    for field in fields(message) {
+        let field = field?;
+        if field.number != number {
+            out.extend_from_slice(field.raw);
+        }
+    }
+    Ok(())
 }
 
 /// The size of a field numbered below 16 whose content has this length.

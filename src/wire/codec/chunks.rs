@@ -1,0 +1,117 @@
+//! A list's body in pieces, so that serving it never needs a second copy of the whole.
+
+use std::mem;
+
+use bytes::Bytes;
+
+use super::{Layout, json, protobuf};
+use crate::{
+    merge::{Object, Rv},
+    wire::{ContinueToken, Format, proto},
+};
+
+const CHUNK_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct ListMeta {
+    pub rv: Option<Rv>,
+    pub continue_token: Option<ContinueToken>,
+    /// How many objects follow this page. The API server tells only if there is no selector.
+    pub remaining: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct ListChunks<T> {
+    objects: T,
+    items: Items,
+    before: Vec<u8>,
+    after: Vec<u8>,
+    next_index: usize,
+    sent: usize,
+    total: usize,
+}
+
+/// How a list sets its items apart.
+#[derive(Clone, Copy, Debug)]
+enum Items {
+    Json,
+    Protobuf { field: u8 },
+}
+
+impl Items {
+    fn byte_len(self, index: usize, body: &[u8]) -> usize {
+        match self {
+            Self::Json => usize::from(index > 0) + usize::from(json::is_tail(body)) + body.len(),
+            Self::Protobuf { .. } => proto::field_len(body.len()),
+        }
+    }
+
+    fn put(self, out: &mut Vec<u8>, index: usize, body: &[u8]) {
+        match self {
+            Self::Json => {
+                out.extend((index > 0).then_some(b','));
+                out.extend(json::is_tail(body).then_some(b'{'));
+                out.extend_from_slice(body);
+            }
+            Self::Protobuf { field } => proto::put(out, field, body),
+        }
+    }
+}
+
+impl<T: AsRef<[Object]>> ListChunks<T> {
+    pub(super) fn new(layout: &Layout, meta: &ListMeta, objects: T) -> Self {
+        let items = match layout.encoding.format {
+            Format::Json => Items::Json,
+            Format::Protobuf => Items::Protobuf {
+                field: protobuf::list_fields(layout).1,
+            },
+        };
+        let items_len = (objects.as_ref().iter().enumerate())
+            .map(|(index, object)| items.byte_len(index, &object.body))
+            .sum();
+        let (before, after) = match items {
+            Items::Json => json::list_ends(layout, meta, items_len == 0),
+            Items::Protobuf { .. } => protobuf::list_ends(layout, meta, items_len),
+        };
+        Self {
+            total: before.len() + items_len + after.len(),
+            objects,
+            items,
+            before,
+            after,
+            next_index: 0,
+            sent: 0,
+        }
+    }
+
+    /// The length of the whole body.
+    pub fn byte_len(&self) -> usize {
+        self.total
+    }
+}
+
+impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
+    type Item = Bytes;
+
+    fn next(&mut self) -> Option<Bytes> {
+        if self.sent >= self.total {
+            return None;
+        }
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(self.total - self.sent));
+        chunk.extend_from_slice(&mem::take(&mut self.before));
+        let objects = self.objects.as_ref();
+        while let Some(Object { body, .. }) = objects.get(self.next_index) {
+            let size = self.items.byte_len(self.next_index, body);
+            if !chunk.is_empty() && chunk.len() + size > CHUNK_BYTES {
+                break;
+            }
+            self.items.put(&mut chunk, self.next_index, body);
+            self.next_index += 1;
+        }
+        if self.next_index >= objects.len() {
+            chunk.extend_from_slice(&self.after);
+        }
+        self.sent += chunk.len();
+        Some(chunk.into())
+    }
+}
