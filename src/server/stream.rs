@@ -1,0 +1,212 @@
+//! Sends lists and watches to a client, framed as the API server frames them.
+
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use bytes::Bytes;
+use futures::{SinkExt, Stream, StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, request::Parts};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Error, Message,
+        handshake::derive_accept_key,
+        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+    },
+};
+
+use crate::{
+    merge::Object,
+    upstream::{Body, BoxError, boxed, empty, full},
+    wire::{Encoding, Format, LENGTH_BYTES, ListChunks, Offer, Status},
+};
+
+/// Frames are joined into writes of about this size, so that a huge batch is never copied whole.
+const WRITE_BYTES: usize = 256 * 1024;
+/// A watcher has nothing to say but ping and close.
+const INCOMING_BYTES: usize = 4096;
+/// How long a WebSocket client gets to answer our close.
+const CLOSE_WAIT: Duration = Duration::from_secs(5);
+
+/// Answers a list.
+pub fn list<T>(offer: Offer, chunks: ListChunks<T>) -> Response<Body>
+where
+    T: AsRef<[Object]> + Send + 'static,
+{
+    if offer.yaml {
+        let yaml = async {
+            let yaml = tokio::task::spawn_blocking(|| to_yaml(chunks)).await??;
+            Ok::<_, BoxError>(Frame::data(yaml))
+        };
+        let body = boxed(StreamBody::new(stream::once(yaml)));
+        return response("application/yaml", body);
+    }
+    let length = chunks.byte_len().into();
+    let body = body_of(stream::iter(chunks));
+    let mut response = response(offer.encoding.content_type(false), body);
+    response
+        .headers_mut()
+        .insert(header::CONTENT_LENGTH, length);
+    response
+}
+
+/// The one place where objects are parsed. No client library asks for YAML, only people do.
+fn to_yaml(chunks: impl Iterator<Item = Bytes>) -> Result<Bytes, BoxError> {
+    let list: serde_json::Value = serde_json::from_slice(&chunks.collect::<Vec<_>>().concat())?;
+    Ok(serde_saphyr::to_string(&list)?.into())
+}
+
+/// Answers a watch, over WebSocket if the request asks for that. Each batch is whole frames.
+///
+/// `batches` is polled only as fast as the client reads, and is dropped when the client leaves.
+pub fn respond(
+    request: &mut Parts,
+    encoding: Encoding,
+    batches: impl Stream<Item = Vec<Bytes>> + Send + 'static,
+) -> Response<Body> {
+    let content_type = encoding.content_type(true);
+    if !is_websocket(&request.headers) {
+        let writes = batches.flat_map(|batch| stream::iter(writes(batch)));
+        return response(content_type, body_of(writes));
+    }
+    match handshake(request) {
+        Ok((headers, upgrade)) => {
+            tokio::spawn(async move {
+                if let Err(error) = send_messages(upgrade, encoding.format, batches).await {
+                    tracing::debug!(%error, "a WebSocket watcher left");
+                }
+            });
+            let mut response = Response::new(empty());
+            *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+            *response.headers_mut() = headers;
+            response
+        }
+        Err(status) => status.into_response().map(full),
+    }
+}
+
+fn response(content_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(
+        header::CACHE_CONTROL,
+        HeaderValue::from_static("no-cache, private"),
+    );
+    response
+}
+
+fn body_of(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Body {
+    let frames = chunks.map(|chunk| Ok::<_, Infallible>(Frame::data(chunk)));
+    boxed(StreamBody::new(frames))
+}
+
+/// A lone frame, which is the usual batch, is shared and not copied.
+fn writes(batch: Vec<Bytes>) -> impl Iterator<Item = Bytes> {
+    let mut frames = batch.into_iter();
+    std::iter::from_fn(move || {
+        let (mut count, mut size) = (0, 0);
+        for frame in frames.as_slice() {
+            if count > 0 && size + frame.len() > WRITE_BYTES {
+                break;
+            }
+            (count, size) = (count + 1, size + frame.len());
+        }
+        if count <= 1 {
+            return frames.next();
+        }
+        let mut write = Vec::with_capacity(size);
+        for frame in frames.by_ref().take(count) {
+            write.extend_from_slice(&frame);
+        }
+        Some(write.into())
+    })
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = headers.get_all(name).into_iter();
+    let lists = values.filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(str::trim)
+}
+
+fn is_websocket(headers: &HeaderMap) -> bool {
+    let has = |name, wanted| tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted));
+    has(header::UPGRADE, "websocket") && has(header::CONNECTION, "upgrade")
+}
+
+/// The headers of the 101, and the connection that follows it.
+fn handshake(request: &mut Parts) -> Result<(HeaderMap, OnUpgrade), Status> {
+    let refusal = || {
+        Status::bad_request(
+            "a WebSocket watch needs HTTP/1.1, a Sec-WebSocket-Key and Sec-WebSocket-Version 13",
+        )
+    };
+    let asked = &request.headers;
+    let accept = asked
+        .get(header::SEC_WEBSOCKET_KEY)
+        .filter(|_| tokens(asked, header::SEC_WEBSOCKET_VERSION).eq(["13"]))
+        .and_then(|key| derive_accept_key(key.as_bytes()).parse().ok())
+        .ok_or_else(refusal)?;
+    let mut headers = HeaderMap::from_iter([
+        (header::CONNECTION, HeaderValue::from_static("Upgrade")),
+        (header::UPGRADE, HeaderValue::from_static("websocket")),
+        (header::SEC_WEBSOCKET_ACCEPT, accept),
+    ]);
+    // A watch has no subprotocol, but a client that offers one hangs up unless it is echoed.
+    let protocol = tokens(asked, header::SEC_WEBSOCKET_PROTOCOL)
+        .find(|name| !name.is_empty() && !name.starts_with("base64url.bearer."))
+        .and_then(|name| name.parse::<HeaderValue>().ok());
+    headers.extend(protocol.map(|name| (header::SEC_WEBSOCKET_PROTOCOL, name)));
+    Ok((headers, request.extensions.remove().ok_or_else(refusal)?))
+}
+
+async fn send_messages(
+    upgrade: OnUpgrade,
+    format: Format,
+    batches: impl Stream<Item = Vec<Bytes>>,
+) -> Result<(), BoxError> {
+    let config = WebSocketConfig::default()
+        .read_buffer_size(INCOMING_BYTES)
+        .max_frame_size(Some(INCOMING_BYTES))
+        .max_message_size(Some(INCOMING_BYTES));
+    let connection = TokioIo::new(upgrade.await?);
+    let mut socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
+    let mut batches = pin!(batches);
+    loop {
+        tokio::select! {
+            batch = batches.next() => {
+                let Some(batch) = batch else { break };
+                for frame in batch {
+                    socket.feed(message(format, frame)?).await?;
+                }
+            }
+            // Reading is what answers pings and closes.
+            incoming = socket.next() => {
+                if incoming.transpose()?.is_none() {
+                    return Ok(());
+                }
+            }
+        }
+        // Also holds back a client that pings and does not read the pongs.
+        socket.flush().await?;
+    }
+    // To drop the socket with unread input would reset it, and could lose the last events.
+    let close = async {
+        let (code, reason) = (CloseCode::Normal, "".into());
+        socket.close(Some(CloseFrame { code, reason })).await?;
+        while socket.next().await.transpose()?.is_some() {}
+        Ok::<_, Error>(())
+    };
+    Ok(tokio::time::timeout(CLOSE_WAIT, close).await??)
+}
+
+/// A message has a length of its own, so a protobuf frame sheds the one that it opens with.
+fn message(format: Format, frame: Bytes) -> Result<Message, BoxError> {
+    Ok(match format {
+        Format::Json => Message::Text(frame.try_into()?),
+        Format::Protobuf => Message::Binary(frame.slice(LENGTH_BYTES.min(frame.len())..)),
+    })
+}
