@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde::Deserialize;
 
+use super::pki::crypto;
+
 pub const INDEX: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";
 
@@ -79,8 +81,8 @@ pub fn sha512(bytes: &[u8]) -> String {
 }
 
 async fn fetch(url: &str) -> Result<Bytes> {
-    // This makes ring the process's crypto provider, which reqwest expects to find.
-    let _ = rustls::ClientConfig::builder();
+    // It fails only if there is a default already.
+    let _ = crypto().install_default();
     let client = reqwest::Client::builder()
         .connect_timeout(Duration::from_secs(30))
         .read_timeout(Duration::from_secs(60))

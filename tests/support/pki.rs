@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -59,7 +61,9 @@ impl Pki {
     pub fn server_config(&self) -> ServerConfig {
         let certificate = CertificateDer::from_pem_slice(self.cert_pem.as_bytes());
         let key = PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes());
-        ServerConfig::builder()
+        ServerConfig::builder_with_provider(Arc::new(crypto()))
+            .with_safe_default_protocol_versions()
+            .expect("ring has the default TLS versions")
             .with_no_client_auth()
             .with_single_cert(
                 vec![certificate.expect("our own PEM")],
@@ -79,9 +83,16 @@ pub(super) fn trusting(ca_pem: &str) -> ClientConfig {
     for ca in CertificateDer::pem_slice_iter(ca_pem.as_bytes()) {
         roots.add(ca.expect("a CA in PEM")).expect("a valid CA");
     }
-    ClientConfig::builder()
+    ClientConfig::builder_with_provider(Arc::new(crypto()))
+        .with_safe_default_protocol_versions()
+        .expect("ring has the default TLS versions")
         .with_root_certificates(roots)
         .with_no_client_auth()
+}
+
+#[expect(deprecated, reason = "nsmux is built with ring alone")]
+pub fn crypto() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 pub(super) fn new_key() -> KeyPair {
