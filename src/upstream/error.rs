@@ -1,0 +1,51 @@
+//! Why a request got no reply.
+
+use std::sync::Arc;
+
+use crate::wire::Status;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SendError {
+    /// No connection could be made, so nothing was sent.
+    #[error("nsmux cannot reach the API server: {0}")]
+    Unreachable(Arc<str>),
+
+    /// The request may or may not have taken effect.
+    #[error("nsmux lost its connection to the API server before the reply: {0}")]
+    Lost(Arc<str>),
+
+    #[error("nsmux cannot get its credentials for the API server: {0}")]
+    Credentials(Arc<str>),
+
+    #[error(
+        "nsmux already awaits {0} replies from the API server; try again, or raise --max-upstream-requests"
+    )]
+    Busy(usize),
+
+    #[error("nsmux cannot send this request on: {0}")]
+    Malformed(Arc<str>),
+}
+
+impl SendError {
+    pub(super) fn unreachable(cause: &anyhow::Error) -> Self {
+        Self::Unreachable(format!("{cause:#}").into())
+    }
+
+    /// Only the 429 has a Retry-After: that header makes client-go repeat a write.
+    pub fn status(&self) -> Status {
+        let message = self.to_string();
+        match self {
+            Self::Unreachable(_) | Self::Lost(_) | Self::Credentials(_) => {
+                Status::unavailable(message)
+            }
+            Self::Busy(_) => Status::too_many_requests(message),
+            Self::Malformed(_) => Status::bad_request(message),
+        }
+    }
+}
+
+impl From<hyper::Error> for SendError {
+    fn from(error: hyper::Error) -> Self {
+        Self::Lost(format!("{:#}", anyhow::Error::new(error)).into())
+    }
+}

@@ -1,0 +1,289 @@
+//! The connections of one TLS identity.
+//!
+//! hyper's own pool never opens a second HTTP/2 connection, so a Lease renewal would wait behind
+//! a hundred watches.
+
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use http::{HeaderValue, Request, Response, Uri, Version, header::HOST};
+use http_body_util::BodyExt;
+use hyper::client::conn::{TrySendError, http1};
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::{
+    Body, SendError, boxed,
+    connection::{self, Multiplexed, Slot},
+    dial::{Dialer, Purpose, Tls},
+};
+
+/// For TCP, a proxy, TLS and HTTP/2 together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The least time between a failed dial and the next.
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+/// How long a request waits for a dial while the server is known to be unreachable.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(1);
+/// Below the API server's 90 s, so that a write never races with its closing a connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
+const MAX_PARALLEL_DIALS: usize = 16;
+
+type Dial = Shared<BoxFuture<'static, Result<(), SendError>>>;
+
+pub struct Pool {
+    dialer: Arc<Dialer>,
+    tls: Option<Tls>,
+    state: Mutex<State>,
+    parallel_dials: Semaphore,
+}
+
+#[derive(Default)]
+struct State {
+    multiplexed: Vec<Arc<Multiplexed>>,
+    /// HTTP/1.1 connections that await a request, the longest idle first.
+    idle: Vec<(http1::SendRequest<Body>, Instant)>,
+    /// The dial that all waiting requests share.
+    dial: Option<Dial>,
+    /// Set while the last dial stands failed.
+    outage: Option<(SendError, Instant)>,
+    http2: Option<bool>,
+}
+
+/// The right to send one request.
+enum Lease {
+    Stream(Slot),
+    Whole(http1::SendRequest<Body>),
+}
+
+enum Opened {
+    Http2(Arc<Multiplexed>),
+    Http1(http1::SendRequest<Body>),
+}
+
+impl Pool {
+    pub fn new(dialer: Arc<Dialer>, tls: Option<Tls>) -> Arc<Self> {
+        let pool = Arc::new(Self {
+            dialer,
+            tls,
+            state: Mutex::default(),
+            parallel_dials: Semaphore::new(MAX_PARALLEL_DIALS),
+        });
+        tokio::spawn(close_idle(Arc::downgrade(&pool)));
+        pool
+    }
+
+    /// Whether the last connection for requests spoke HTTP/2; `None` before the first.
+    pub fn speaks_http2(&self) -> Option<bool> {
+        self.state.lock().http2
+    }
+
+    /// Sends a request with an absolute URI, at most once.
+    pub async fn send(
+        self: &Arc<Self>,
+        mut request: Request<Body>,
+        purpose: Purpose,
+    ) -> Result<Response<Body>, SendError> {
+        let uri = request.uri().clone();
+        let mut stale_connections = 0;
+        loop {
+            let lease = self.lease(purpose).await?;
+            let mut error = match self.send_on(lease, &uri, request, purpose).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            stale_connections += 1;
+            // hyper hands a request back only if none of it was written.
+            request = match error.take_message() {
+                Some(unsent) if stale_connections < 8 => unsent,
+                _ => return Err(error.into_error().into()),
+            };
+        }
+    }
+
+    async fn send_on(
+        self: &Arc<Self>,
+        lease: Lease,
+        uri: &Uri,
+        mut request: Request<Body>,
+        purpose: Purpose,
+    ) -> Result<Response<Body>, Box<TrySendError<Request<Body>>>> {
+        match lease {
+            Lease::Stream(slot) => {
+                *request.version_mut() = Version::HTTP_2;
+                *request.uri_mut() = uri.clone();
+                request.headers_mut().remove(HOST);
+                let response = slot.sender().try_send_request(request).await?;
+                Ok(response.map(|body| {
+                    // The stream is in use for as long as its body lives.
+                    Body::new(body.map_err(move |error| {
+                        let _held = &slot;
+                        error.into()
+                    }))
+                }))
+            }
+            Lease::Whole(mut sender) => {
+                *request.version_mut() = Version::HTTP_11;
+                *request.uri_mut() = uri
+                    .path_and_query()
+                    .cloned()
+                    .map_or_else(Uri::default, Uri::from);
+                if let Some(Ok(host)) = uri.authority().map(|a| HeaderValue::from_str(a.as_str())) {
+                    request.headers_mut().insert(HOST, host);
+                }
+                let response = sender.try_send_request(request).await?;
+                if purpose == Purpose::Requests {
+                    tokio::spawn(reuse(sender, Arc::downgrade(self)));
+                }
+                Ok(response.map(boxed))
+            }
+        }
+    }
+
+    async fn lease(self: &Arc<Self>, purpose: Purpose) -> Result<Lease, SendError> {
+        let mut turn = None;
+        loop {
+            let shared = {
+                let mut state = self.state.lock();
+                if purpose == Purpose::Requests
+                    && let Some(lease) = state.take()
+                {
+                    return Ok(lease);
+                }
+                // One HTTP/2 connection serves many requests, and in an outage one dial answers
+                // for all. Otherwise each request needs a connection of its own.
+                let alone = purpose == Purpose::Upgrade || state.http2 == Some(false);
+                (!alone || state.outage.is_some()).then(|| self.shared_dial(&mut state))
+            };
+            if let Some(dial) = shared {
+                turn = None;
+                dial.await?;
+            } else if turn.is_none() {
+                // The pool may change during this wait, so the loop looks again.
+                turn = Some(self.parallel_dials.acquire().await);
+            } else {
+                match self.open(purpose).await? {
+                    Opened::Http1(sender) => return Ok(Lease::Whole(sender)),
+                    Opened::Http2(connection) => self.state.lock().multiplexed.push(connection),
+                }
+            }
+        }
+    }
+
+    /// Joins the dial under way, or starts one. It runs in a task, so that it outlives the
+    /// requests that give up on it.
+    fn shared_dial(
+        self: &Arc<Self>,
+        state: &mut State,
+    ) -> impl Future<Output = Result<(), SendError>> + use<> {
+        let outage = state.outage.clone();
+        let not_before = outage.as_ref().map(|(_, at)| *at + REDIAL_PAUSE);
+        let dial = state.dial.get_or_insert_with(|| {
+            let task = tokio::spawn(self.clone().replenish(not_before));
+            let cancelled = |_| Err(SendError::unreachable(&anyhow!("nsmux is shutting down")));
+            task.map(move |end| end.unwrap_or_else(cancelled))
+                .boxed()
+                .shared()
+        });
+        let dial = dial.clone();
+        async move {
+            match outage {
+                Some((error, _)) => timeout(OUTAGE_PATIENCE, dial).await.unwrap_or(Err(error)),
+                None => dial.await,
+            }
+        }
+    }
+
+    async fn replenish(self: Arc<Self>, not_before: Option<Instant>) -> Result<(), SendError> {
+        if let Some(at) = not_before {
+            tokio::time::sleep_until(at.into()).await;
+        }
+        let opened = self.open(Purpose::Requests).await;
+        let mut state = self.state.lock();
+        state.dial = None;
+        match opened? {
+            Opened::Http2(connection) => state.multiplexed.push(connection),
+            Opened::Http1(sender) => state.idle.push((sender, Instant::now())),
+        }
+        Ok(())
+    }
+
+    async fn open(&self, purpose: Purpose) -> Result<Opened, SendError> {
+        let open = async {
+            let stream = self.dialer.dial(self.tls.as_ref(), purpose).await?;
+            anyhow::Ok(if stream.http2 {
+                Opened::Http2(Multiplexed::handshake(stream.io).await?)
+            } else {
+                Opened::Http1(connection::http1(stream.io).await?)
+            })
+        };
+        // Boxed, or every request's future would be as large as a TLS handshake.
+        let opened = timeout(CONNECT_TIMEOUT, Box::pin(open))
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("no answer within {CONNECT_TIMEOUT:?}")))
+            .map_err(|error| SendError::unreachable(&error));
+
+        let mut state = self.state.lock();
+        match &opened {
+            Ok(opened) => {
+                if state.outage.take().is_some() {
+                    tracing::info!("the API server can be reached again");
+                }
+                if purpose == Purpose::Requests {
+                    state.http2 = Some(matches!(opened, Opened::Http2(_)));
+                }
+            }
+            Err(error) => {
+                if state
+                    .outage
+                    .replace((error.clone(), Instant::now()))
+                    .is_none()
+                {
+                    tracing::warn!("{error}");
+                }
+            }
+        }
+        opened
+    }
+}
+
+impl State {
+    fn take(&mut self) -> Option<Lease> {
+        self.multiplexed
+            .retain(|connection| !connection.is_closed());
+        // The oldest first, so that spare connections fall idle and are closed.
+        if let Some(slot) = self.multiplexed.iter().find_map(Multiplexed::reserve) {
+            return Some(Lease::Stream(slot));
+        }
+        let mut idle = std::iter::from_fn(|| self.idle.pop());
+        let (sender, _) = idle.find(|(sender, _)| !sender.is_closed())?;
+        Some(Lease::Whole(sender))
+    }
+}
+
+/// Returns an HTTP/1.1 connection to its pool once the reply has been read to its end.
+async fn reuse(mut sender: http1::SendRequest<Body>, pool: Weak<Pool>) {
+    if sender.ready().await.is_ok()
+        && let Some(pool) = pool.upgrade()
+    {
+        pool.state.lock().idle.push((sender, Instant::now()));
+    }
+}
+
+async fn close_idle(pool: Weak<Pool>) {
+    loop {
+        tokio::time::sleep(IDLE_TIMEOUT / 9).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let State {
+            multiplexed, idle, ..
+        } = &mut *pool.state.lock();
+        multiplexed.retain(|c| !c.is_closed() && c.idle_time() < IDLE_TIMEOUT);
+        idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+    }
+}
