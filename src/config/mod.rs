@@ -1,3 +1,27 @@
-//! Settings, from flags, variables and files.
+//! Settings, from flags, variables and files. Nothing here needs a cluster.
 
+mod bundle;
+mod check;
+mod cluster;
+mod files;
+mod kinds;
 pub mod limits;
+pub mod names;
+mod options;
+mod problems;
+mod schema;
+mod selection;
+mod settings;
+mod statics;
+#[cfg(test)]
+pub mod tests;
+pub mod text;
+mod yaml;
+
+pub use cluster::{ClusterKind, ClusterKinds, WhenForbidden};
+pub use files::Files;
+pub use kinds::{Catalog, KindName, Pick};
+pub use options::Options;
+pub use problems::Problems;
+pub use selection::Selection;
+pub use settings::{Fallback, Filter, Set, Settings};

@@ -1,0 +1,381 @@
+//! The config file's keys. Reading goes on past a mistake, so that all of them are reported.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::{
+    files::Loader,
+    kinds::KindName,
+    names::{self, Entry},
+    problems::{Place, Placed, Problems, quote, suggest},
+    selection::{Choice, Source, label_selector},
+    settings::{ClusterRule, Filter},
+    text::trim,
+    yaml::{self, Field, Node, Value},
+};
+use crate::wire::FieldSelector;
+
+/// A level of the file: its keys, and how a message refers to it.
+pub(super) struct Level {
+    name: &'static str,
+    keys: &'static [&'static [&'static str]],
+}
+
+const CHOICE: &[&str] = &[
+    "namespaces",
+    "namespacesFile",
+    "namespaceSelector",
+    "namespacePattern",
+    "allNamespaces",
+    "exclude",
+];
+const FILTER: &[&str] = &["labelSelector", "fieldSelector"];
+
+const TOP: Level = Level {
+    name: "at the top level",
+    keys: &[&[
+        "defaultSet",
+        "sets",
+        "clusterKinds",
+        "static",
+        "virtualNamespaces",
+        "confine",
+    ]],
+};
+const SET: Level = Level {
+    name: "under sets.NAME",
+    keys: &[CHOICE, &["onForbidden", "kinds"]],
+};
+const KIND: Level = Level {
+    name: "under sets.NAME.kinds.KIND",
+    keys: &[CHOICE, FILTER, &["strip"]],
+};
+const CLUSTER_KIND: Level = Level {
+    name: "under clusterKinds.KIND",
+    keys: &[FILTER, &["whenForbidden"]],
+};
+pub(super) const LEVELS: [Level; 4] = [TOP, SET, KIND, CLUSTER_KIND];
+
+impl Level {
+    pub fn keys(&self) -> Vec<&'static str> {
+        self.keys.concat()
+    }
+
+    fn complaint(&self, key: &str) -> String {
+        let advice = match LEVELS.iter().find(|level| level.keys().contains(&key)) {
+            Some(home) => format!("it belongs {}", home.name),
+            None => suggest(key, &self.keys()),
+        };
+        format!("unknown key {}; {advice}", quote(key))
+    }
+}
+
+/// The file as it was written, before flags and fallbacks apply.
+#[derive(Default)]
+pub(super) struct ConfigFile {
+    pub default_set: Option<Placed<String>>,
+    pub sets: IndexMap<String, Placed<SetSection>>,
+    pub cluster_kinds: Vec<ClusterRule>,
+    pub static_files: Vec<Placed<PathBuf>>,
+    pub virtual_namespaces: bool,
+    pub confine: bool,
+}
+
+#[derive(Default)]
+pub(super) struct SetSection {
+    pub choice: Choice,
+    pub skip_forbidden: bool,
+    pub kinds: Vec<KindSection>,
+}
+
+pub(super) struct KindSection {
+    pub name: KindName,
+    pub choice: Choice,
+    pub filter: Filter,
+    pub strip_managed_fields: bool,
+}
+
+impl ConfigFile {
+    pub fn load(path: &Placed<PathBuf>, loader: &mut Loader) -> Option<Self> {
+        let text = loader.read(path)?;
+        let file = Place::file(&path.value);
+        let problems = &mut loader.problems;
+        let documents = yaml::parse(&text, &file, problems)?;
+        if let Some(second) = documents.get(1) {
+            problems.add(&second.place, "the config file must be one YAML document");
+        }
+        let root = documents
+            .first()
+            .ok_or("the config file is empty; write {} for no settings");
+        let root = problems.check(&file, root)?;
+        Some(
+            Reader {
+                config: &path.value,
+                problems,
+            }
+            .top(root),
+        )
+    }
+}
+
+/// A path in the config file is relative to that file.
+pub(super) fn locate(config: &Path, written: &str) -> PathBuf {
+    config.with_file_name(trim(written))
+}
+
+type Fields<'a> = IndexMap<&'a str, &'a Node>;
+
+struct Reader<'a> {
+    config: &'a Path,
+    problems: &'a mut Problems,
+}
+
+impl Reader<'_> {
+    fn top(&mut self, root: &Node) -> ConfigFile {
+        let mut file = ConfigFile::default();
+        for (key, node) in self.fields(root, &TOP) {
+            match key {
+                "defaultSet" => {
+                    file.default_set = self.text(node).map(|name| node.place.holds(name.into()))
+                }
+                "sets" => {
+                    for (name, Field { place, node }) in self.mapping(node) {
+                        self.problems.check(place, names::check_set(name));
+                        file.sets.insert(name.into(), place.holds(self.set(node)));
+                    }
+                }
+                "clusterKinds" => {
+                    let kinds = self.mapping(node).into_iter();
+                    file.cluster_kinds = kinds
+                        .filter_map(|(name, field)| self.cluster_kind(name, field))
+                        .collect();
+                }
+                "static" => {
+                    let paths = items(node).iter();
+                    file.static_files = paths
+                        .filter_map(|item| Some(item.place.holds(self.path(item)?)))
+                        .collect();
+                }
+                "virtualNamespaces" => file.virtual_namespaces = self.boolean(node),
+                "confine" => file.confine = self.boolean(node),
+                _ => {}
+            }
+        }
+        file
+    }
+
+    fn set(&mut self, node: &Node) -> SetSection {
+        let fields = self.fields(node, &SET);
+        let kinds = fields
+            .get("kinds")
+            .map(|node| self.mapping(node))
+            .unwrap_or_default();
+        SetSection {
+            choice: self.choice(&fields),
+            skip_forbidden: self.switch(&fields, "onForbidden", "skip"),
+            kinds: kinds
+                .into_iter()
+                .filter_map(|(name, field)| self.kind(name, field))
+                .collect(),
+        }
+    }
+
+    fn kind(&mut self, name: &str, field: &Field) -> Option<KindSection> {
+        let fields = self.fields(&field.node, &KIND);
+        let (choice, filter) = (self.choice(&fields), self.filter(&fields));
+        let strip = fields
+            .get("strip")
+            .map(|node| self.entries(node))
+            .unwrap_or_default();
+        for Placed { place, value } in &strip {
+            if value.trim_start_matches("metadata.") != "managedFields" {
+                self.problems.add(
+                    place,
+                    format!(
+                        "{} cannot be stripped; only managedFields can",
+                        quote(value)
+                    ),
+                );
+            }
+        }
+        Some(KindSection {
+            name: self.kind_name(name, &field.place)?,
+            choice,
+            filter,
+            strip_managed_fields: !strip.is_empty(),
+        })
+    }
+
+    fn cluster_kind(&mut self, name: &str, field: &Field) -> Option<ClusterRule> {
+        let fields = self.fields(&field.node, &CLUSTER_KIND);
+        let filter = self.filter(&fields);
+        let empty = self.switch(&fields, "whenForbidden", "empty");
+        let name = self.kind_name(name, &field.place)?;
+        Some(ClusterRule {
+            name,
+            filter,
+            empty,
+        })
+    }
+
+    fn kind_name(&mut self, name: &str, place: &Place) -> Option<KindName> {
+        self.problems
+            .check(place, KindName::parse(name, place.clone()))
+    }
+
+    fn choice(&mut self, fields: &Fields) -> Choice {
+        let mut choice = Choice::default();
+        for (&key, node) in fields {
+            let source = match key {
+                "namespaces" => Some(Source::Names(self.entries(node))),
+                "namespacesFile" => self.path(node).map(Source::File),
+                "namespaceSelector" => self
+                    .selector(node)
+                    .map(|text| Source::Selector(text.into())),
+                "namespacePattern" => Some(Source::Patterns(self.entries(node))),
+                "allNamespaces" => self.boolean(node).then_some(Source::All),
+                "exclude" => {
+                    choice.exclude = self.entries(node);
+                    None
+                }
+                _ => None,
+            };
+            choice
+                .sources
+                .extend(source.map(|source| node.place.holds(source)));
+        }
+        choice
+    }
+
+    fn filter(&mut self, fields: &Fields) -> Filter {
+        let mut checked = |key: &str, check: fn(&str) -> Result<(), String>| {
+            let node = fields.get(key)?;
+            let text = self.selector(node)?;
+            self.problems.check(&node.place, check(text))?;
+            Some(text.to_owned())
+        };
+        Filter {
+            label_selector: checked("labelSelector", |text| label_selector(text).map(drop))
+                .unwrap_or_default(),
+            field_selector: checked("fieldSelector", check_field_selector).unwrap_or_default(),
+        }
+    }
+
+    /// A mapping whose keys the user chooses.
+    fn mapping<'n>(&mut self, node: &'n Node) -> IndexMap<&'n str, &'n Field> {
+        let mut mapping = IndexMap::new();
+        let Value::Map(fields) = &node.value else {
+            self.problems.add(
+                &node.place,
+                format!(
+                    "expected a mapping of keys to values, found {}",
+                    node.sort()
+                ),
+            );
+            return mapping;
+        };
+        for (key, field) in fields {
+            if let Some(first) = mapping.insert(trim(key), field) {
+                self.problems.add(
+                    &field.place,
+                    format!("{} is given twice, first at {}", quote(key), first.place),
+                );
+            }
+        }
+        mapping
+    }
+
+    /// A mapping with the keys of a level.
+    fn fields<'n>(&mut self, node: &'n Node, level: &Level) -> Fields<'n> {
+        let mut fields = Fields::new();
+        for (key, field) in self.mapping(node) {
+            if level.keys().contains(&key) {
+                fields.insert(key, &field.node);
+            } else {
+                self.problems.add(&field.place, level.complaint(key));
+            }
+        }
+        fields
+    }
+
+    fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        let text = node
+            .text()
+            .ok_or_else(|| format!("expected text, found {}", node.sort()));
+        self.problems.check(&node.place, text).map(trim)
+    }
+
+    fn selector<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        let text = node.text().ok_or_else(|| {
+            format!(
+                "expected a selector as for kubectl, such as \"team=a,tier!=db\", found {}",
+                node.sort()
+            )
+        });
+        self.problems.check(&node.place, text).map(trim)
+    }
+
+    fn path(&mut self, node: &Node) -> Option<PathBuf> {
+        Some(locate(self.config, self.text(node)?))
+    }
+
+    /// A list, or text with commas.
+    fn entries(&mut self, node: &Node) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for item in items(node) {
+            entries.extend(names::split(
+                self.text(item).unwrap_or_default(),
+                &item.place,
+            ));
+        }
+        entries
+    }
+
+    fn boolean(&mut self, node: &Node) -> bool {
+        let value = node.text().map(trim).and_then(yaml::boolean);
+        self.problems
+            .check(&node.place, value.ok_or("expected true or false"))
+            == Some(true)
+    }
+
+    /// Whether a key that defaults to `fail` has its one other value.
+    fn switch(&mut self, fields: &Fields, key: &str, other: &str) -> bool {
+        let Some(node) = fields.get(key) else {
+            return false;
+        };
+        let Some(word) = self.text(node) else {
+            return false;
+        };
+        let words = ["fail", other];
+        if !words.iter().any(|known| known.eq_ignore_ascii_case(word)) {
+            self.problems.add(
+                &node.place,
+                format!("{key} cannot be {}; {}", quote(word), suggest(word, &words)),
+            );
+        }
+        word.eq_ignore_ascii_case(other)
+    }
+}
+
+/// A single value stands for a list of one.
+fn items(node: &Node) -> &[Node] {
+    match &node.value {
+        Value::List(items) => items,
+        Value::Null => &[],
+        _ => std::slice::from_ref(node),
+    }
+}
+
+fn check_field_selector(text: &str) -> Result<(), String> {
+    FieldSelector::parse(text)
+        .map_err(|why| format!("{} is not a field selector: {why}", quote(text)))?;
+    // The API server keeps such spaces, and then matches nothing or knows no such field.
+    if text.split([',', '=', '!']).any(|part| part != part.trim()) {
+        return Err(format!(
+            "{} has spaces around an operator or a comma; remove them",
+            quote(text)
+        ));
+    }
+    Ok(())
+}

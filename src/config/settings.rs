@@ -1,0 +1,328 @@
+//! Joins flags, variables, the config file and the fallbacks into one set of settings.
+
+use std::{collections::BTreeMap, env};
+
+use super::{
+    cluster::{ClusterKinds, WhenForbidden},
+    files::{Files, Loader},
+    kinds::{Catalog, KindName},
+    names,
+    options::{OnForbidden, Options},
+    problems::{Place, Placed, Problems, quote, suggest},
+    schema::{ConfigFile, KindSection, SetSection},
+    selection::{Choice, Selection, Source},
+    statics::{self, StaticObject},
+    text::trim,
+};
+use crate::wire::Resource;
+
+/// The default set's name, unless the config file gives it another.
+const DEFAULT_SET: &str = "default";
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Always a key of `sets`.
+    pub default_set: String,
+    pub sets: BTreeMap<String, Set>,
+    pub cluster_kinds: Vec<ClusterRule>,
+    /// The kinds of `--empty`.
+    pub empty: Vec<KindName>,
+    pub static_objects: Vec<Placed<StaticObject>>,
+    pub virtual_namespaces: bool,
+    pub confine: bool,
+    pub warnings: Vec<String>,
+    pub(super) options: Options,
+    pub(super) files: Files,
+    /// The default set's sources, unless they stand in the config file.
+    pub(super) outer_sources: Vec<Placed<Source>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub selection: Selection,
+    /// The source that won, such as `--namespaces` or `nsmux.yaml:3`.
+    pub origin: String,
+    pub skip_forbidden: bool,
+    pub kinds: Vec<KindRule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KindRule {
+    pub name: KindName,
+    /// Replaces the set's own, and may reach outside it.
+    pub selection: Option<Selection>,
+    pub filter: Filter,
+    pub strip_managed_fields: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterRule {
+    pub name: KindName,
+    pub filter: Filter,
+    /// Serve an empty list when upstream forbids the real one.
+    pub empty: bool,
+}
+
+/// Selectors that are ANDed with the client's. An empty one selects everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub label_selector: String,
+    pub field_selector: String,
+}
+
+/// Where the default set comes from when no flag, variable or file gives it.
+#[derive(Clone, Debug, Default)]
+pub struct Fallback {
+    pub watch_namespace: Option<String>,
+    pub own_namespace: Option<String>,
+}
+
+impl Fallback {
+    pub fn from_env(own_namespace: Option<&str>) -> Self {
+        Self {
+            watch_namespace: env::var_os("WATCH_NAMESPACE")
+                .map(|value| value.to_string_lossy().into()),
+            own_namespace: own_namespace.map(Into::into),
+        }
+    }
+
+    fn source(
+        &self,
+        exclude: &[names::Entry],
+        warnings: &mut Vec<String>,
+    ) -> Option<Placed<Source>> {
+        let (place, list) = match (&self.watch_namespace, &self.own_namespace) {
+            (Some(list), _) => (Place::from("WATCH_NAMESPACE"), list),
+            (None, Some(own)) => {
+                if let Some(entry) = exclude.first() {
+                    warnings.push(format!(
+                        "{} does not choose a set, so only {own} is served; to serve all other namespaces, add --all-namespaces",
+                        entry.place
+                    ));
+                }
+                (Place::from("the pod's or context's own namespace"), own)
+            }
+            (None, None) => return None,
+        };
+        if self.watch_namespace.is_some() && trim(list).is_empty() {
+            warnings.push("WATCH_NAMESPACE is set but empty, which by the operators' convention means all namespaces".into());
+            return Some(place.holds(Source::All));
+        }
+        Some(place.holds(Source::Names(names::split(list, &place))))
+    }
+}
+
+impl Settings {
+    pub fn load(options: &Options, fallback: &Fallback) -> Result<Self, Problems> {
+        Self::load_from(options, fallback, &Files::default()).1
+    }
+
+    /// Takes the files in `seen` as they stand there. Also returns the files that it used, which
+    /// are the ones to poll even if the settings are bad.
+    pub fn load_from(
+        options: &Options,
+        fallback: &Fallback,
+        seen: &Files,
+    ) -> (Files, Result<Self, Problems>) {
+        let mut loader = Loader::new(seen);
+        let settings = Self::assemble(options, fallback, &mut loader);
+        (loader.files, loader.problems.or(settings))
+    }
+
+    fn assemble(options: &Options, fallback: &Fallback, loader: &mut Loader) -> Self {
+        let flags = &options.flags;
+        let config = flags
+            .config
+            .clone()
+            .map(|path| options.place("config").holds(path));
+        let mut file = config
+            .and_then(|path| ConfigFile::load(&path, loader))
+            .unwrap_or_default();
+
+        let mut warnings = Vec::new();
+        let outer = options.choice();
+        let default_set = default_set(&file, !outer.sources.is_empty(), &mut loader.problems);
+        let unnamed = || Place::from("--namespaces").holds(SetSection::default());
+        let section = file.sets.entry(default_set.clone()).or_insert_with(unnamed);
+        let outer_sources = section.value.rank(outer, fallback, &mut warnings);
+
+        let mut sets = BTreeMap::new();
+        for (name, section) in file.sets {
+            // After another mistake, such as a misspelt key, this would only be its echo.
+            if section.value.choice.sources.is_empty() && loader.problems.count() == 0 {
+                let message = if name == default_set {
+                    "no namespaces are given; use --namespaces, --namespaces-file or --config"
+                        .into()
+                } else {
+                    format!(
+                        "set {name} has no namespaces; give it namespaces, namespacesFile, namespaceSelector, namespacePattern or allNamespaces"
+                    )
+                };
+                loader.problems.add(&section.place, message);
+            }
+            sets.extend(
+                section
+                    .value
+                    .resolve(flags.on_forbidden, loader)
+                    .map(|set| (name, set)),
+            );
+        }
+
+        let empty = options.entries("empty", &flags.empty).into_iter();
+        let empty = empty
+            .filter_map(|Placed { place, value }| {
+                loader
+                    .problems
+                    .check(&place, KindName::parse(&value, place.clone()))
+            })
+            .collect();
+        let static_files = flags
+            .static_files
+            .iter()
+            .map(|path| options.place("static").holds(path.clone()));
+        file.static_files.extend(static_files);
+        let static_objects = statics::load(&file.static_files, loader);
+        Self {
+            default_set,
+            sets,
+            cluster_kinds: file.cluster_kinds,
+            empty,
+            static_objects,
+            virtual_namespaces: flags.virtual_namespaces.unwrap_or(file.virtual_namespaces),
+            confine: flags.confine.unwrap_or(file.confine),
+            warnings,
+            options: options.clone(),
+            files: loader.files.clone(),
+            outer_sources,
+        }
+    }
+
+    pub fn when_forbidden(&self, catalog: &Catalog, resource: &Resource) -> WhenForbidden {
+        ClusterKinds::new(self, catalog).when_forbidden(resource)
+    }
+
+    /// Whether the settings mean nothing without a catalog.
+    pub fn names_kinds(&self) -> bool {
+        self.sets.values().any(|set| !set.kinds.is_empty())
+            || !(self.cluster_kinds.is_empty()
+                && self.empty.is_empty()
+                && self.static_objects.is_empty())
+    }
+
+    /// Whether any set depends on the cluster's Namespace objects.
+    pub fn follows_namespaces(&self) -> bool {
+        self.sets.values().any(|set| {
+            let of_kinds = set.kinds.iter().flat_map(|kind| &kind.selection);
+            of_kinds
+                .chain([&set.selection])
+                .any(|selection| matches!(selection, Selection::Matching(_)))
+        })
+    }
+}
+
+impl Set {
+    pub fn selection_for(&self, catalog: &Catalog, resource: &Resource) -> &Selection {
+        let rule = self
+            .kinds
+            .iter()
+            .find(|kind| catalog.pick(&kind.name).is(resource));
+        rule.and_then(|kind| kind.selection.as_ref())
+            .unwrap_or(&self.selection)
+    }
+}
+
+fn default_set(file: &ConfigFile, given_outside: bool, problems: &mut Problems) -> String {
+    let names: Vec<&str> = file.sets.keys().map(String::as_str).collect();
+    match (&file.default_set, names.as_slice()) {
+        (Some(name), _) if names.contains(&name.value.as_str()) => return name.value.clone(),
+        (Some(name), []) => problems.add(
+            &name.place,
+            "defaultSet names a set, but the file has no sets",
+        ),
+        (Some(name), _) => {
+            let advice = suggest(&name.value, &names);
+            problems.add(
+                &name.place,
+                format!("there is no set {}; {advice}", quote(&name.value)),
+            );
+        }
+        (None, [only]) => return (*only).to_owned(),
+        (None, _) if given_outside || names.contains(&DEFAULT_SET) => {}
+        (None, _) => {
+            if let Some((_, first)) = file.sets.first() {
+                problems.add(
+                    &first.place,
+                    "there are several sets; say with defaultSet which one is served at /",
+                );
+            }
+        }
+    }
+    DEFAULT_SET.into()
+}
+
+impl SetSection {
+    /// Lets the first source win for the default set. Returns it, unless it is the file's.
+    fn rank(
+        &mut self,
+        outer: Choice,
+        fallback: &Fallback,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Placed<Source>> {
+        let choice = &mut self.choice;
+        if let (Some(winner), Some(loser)) = (outer.sources.first(), choice.sources.first()) {
+            warnings.push(format!(
+                "{} replaces the namespaces at {}",
+                winner.place, loser.place
+            ));
+            *choice = Choice::default();
+        }
+        choice.exclude.extend(outer.exclude);
+        if !choice.sources.is_empty() {
+            return Vec::new();
+        }
+        choice.sources = outer.sources;
+        if choice.sources.is_empty() {
+            choice
+                .sources
+                .extend(fallback.source(&choice.exclude, warnings));
+        }
+        choice.sources.clone()
+    }
+
+    fn resolve(self, on_forbidden: Option<OnForbidden>, loader: &mut Loader) -> Option<Set> {
+        let selection = self.choice.resolve(loader);
+        let kinds = self
+            .kinds
+            .into_iter()
+            .map(|kind| kind.resolve(&self.choice, loader))
+            .collect();
+        let origin = |source: &Placed<Source>| match &source.value {
+            Source::File(path) => format!("{} ({})", source.place, path.display()),
+            _ => source.place.to_string(),
+        };
+        let origins: Vec<String> = self.choice.sources.iter().map(origin).collect();
+        Some(Set {
+            selection: selection?,
+            origin: origins.join(" and "),
+            skip_forbidden: on_forbidden
+                .map_or(self.skip_forbidden, |action| action == OnForbidden::Skip),
+            kinds,
+        })
+    }
+}
+
+impl KindSection {
+    fn resolve(mut self, set: &Choice, loader: &mut Loader) -> KindRule {
+        if self.choice.sources.is_empty() && !self.choice.exclude.is_empty() {
+            self.choice.sources.clone_from(&set.sources);
+        }
+        // What a set excludes stays out, whatever a kind asks for.
+        self.choice.exclude.extend(set.exclude.iter().cloned());
+        KindRule {
+            name: self.name,
+            selection: self.choice.resolve(loader),
+            filter: self.filter,
+            strip_managed_fields: self.strip_managed_fields,
+        }
+    }
+}
