@@ -1,0 +1,230 @@
+//! Every set at one moment, with its members worked out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use super::confine;
+use crate::{
+    config::{Catalog, ClusterKind, ClusterKinds, Filter, Pick, Selection, Set, Settings, names},
+    merge::Namespace,
+    wire::{Path, Resource, Status},
+};
+
+/// The labels of every namespace in the cluster.
+pub type Directory = BTreeMap<Namespace, BTreeMap<String, String>>;
+
+#[derive(Debug, PartialEq)]
+pub struct View {
+    default_set: String,
+    sets: BTreeMap<String, SetView>,
+    cluster_kinds: ClusterKinds,
+    virtual_namespaces: bool,
+    confine: bool,
+    own_namespace: String,
+}
+
+#[derive(Debug, PartialEq)]
+struct SetView {
+    members: Members,
+    skip_forbidden: bool,
+    kinds: Vec<KindView>,
+}
+
+#[derive(Debug, PartialEq)]
+struct KindView {
+    pick: Pick,
+    members: Option<Members>,
+    filter: Filter,
+    strip_managed_fields: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Members {
+    /// Empty if a selector or pattern matches nothing.
+    Named(Arc<BTreeSet<Namespace>>),
+    All {
+        except: Arc<BTreeSet<Namespace>>,
+    },
+}
+
+/// What a set shows of one namespaced kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scope {
+    /// For all namespaces this is just [`Namespace::all`], and `field_selector` has the exclusions.
+    pub namespaces: Arc<BTreeSet<Namespace>>,
+    pub label_selector: String,
+    pub field_selector: String,
+    pub strip_managed_fields: bool,
+    pub skip_forbidden: bool,
+}
+
+impl View {
+    pub(super) fn new(
+        settings: &Settings,
+        catalog: &Catalog,
+        directory: &Directory,
+        own_namespace: &str,
+    ) -> Self {
+        let sets = settings.sets.iter();
+        Self {
+            default_set: settings.default_set.clone(),
+            sets: sets
+                .map(|(name, set)| (name.clone(), SetView::new(set, catalog, directory)))
+                .collect(),
+            cluster_kinds: ClusterKinds::new(settings, catalog),
+            virtual_namespaces: settings.virtual_namespaces,
+            confine: settings.confine,
+            own_namespace: own_namespace.to_owned(),
+        }
+    }
+
+    /// The set that is served at `/`.
+    pub fn default_set(&self) -> &str {
+        &self.default_set
+    }
+
+    pub fn set_names(&self) -> impl Iterator<Item = &str> {
+        self.sets.keys().map(String::as_str)
+    }
+
+    /// Of the set as a whole; a kind may have others.
+    pub fn members(&self, set: &str) -> Option<Members> {
+        Some(self.sets.get(set)?.members.clone())
+    }
+
+    /// `None` if there is no such set.
+    pub fn scope(&self, set: &str, resource: &Resource) -> Option<Scope> {
+        let set = self.sets.get(set)?;
+        let kind = set.kind(resource);
+        let mut filter = kind.map(|kind| kind.filter.clone()).unwrap_or_default();
+        let namespaces = match set.members_for(resource) {
+            Members::Named(namespaces) => namespaces.clone(),
+            Members::All { except } => {
+                let exclusions = except
+                    .iter()
+                    .map(|name| format!("metadata.namespace!={name}"));
+                let terms = exclusions.chain([filter.field_selector]);
+                filter.field_selector = names::join(terms.filter(|term| !term.is_empty()));
+                Arc::new(BTreeSet::from([Namespace::all()]))
+            }
+        };
+        Some(Scope {
+            namespaces,
+            label_selector: filter.label_selector,
+            field_selector: filter.field_selector,
+            strip_managed_fields: kind.is_some_and(|kind| kind.strip_managed_fields),
+            skip_forbidden: set.skip_forbidden,
+        })
+    }
+
+    /// `None` for a kind that stays untouched.
+    pub fn cluster_kind(&self, resource: &Resource) -> Option<ClusterKind> {
+        self.cluster_kinds.get(resource)
+    }
+
+    pub fn virtual_namespaces(&self) -> bool {
+        self.virtual_namespaces
+    }
+
+    /// The 403 of `--confine`, if the path names a namespace outside the set. `resource` is what
+    /// discovery knows about the path's kind.
+    pub fn confines(
+        &self,
+        set_name: &str,
+        raw_path: &str,
+        resource: Option<&Resource>,
+    ) -> Option<Status> {
+        let set = self.sets.get(set_name).filter(|_| self.confine)?;
+        confine::readings(raw_path).find_map(|path| {
+            let namespace = path.namespace.as_deref()?;
+            let spelt = spelt_resource(&path);
+            let is_same = |known: &&Resource| known.group == spelt.group && known.plural == spelt.plural;
+            let resource = resource.filter(is_same).unwrap_or(&spelt);
+            // Leader election lives beside the pod, wherever the set lies.
+            let is_own_lease = namespace == self.own_namespace
+                && resource.group == "coordination.k8s.io"
+                && resource.plural == "leases";
+            if is_own_lease || set.members_for(resource).contains(namespace) {
+                return None;
+            }
+            Some(Status::forbidden(format!(
+                "{resource} is forbidden: namespace {namespace:?} is outside the set {set_name:?}, and nsmux runs with --confine; add the namespace to the set"
+            )))
+        })
+    }
+}
+
+/// As much of a resource as a path tells.
+fn spelt_resource(path: &Path) -> Resource {
+    Resource {
+        group: path.group.clone(),
+        plural: path.resource.clone(),
+        ..Resource::default()
+    }
+}
+
+impl SetView {
+    fn new(set: &Set, catalog: &Catalog, directory: &Directory) -> Self {
+        let kinds = set.kinds.iter().map(|kind| KindView {
+            pick: catalog.pick(&kind.name),
+            members: kind
+                .selection
+                .as_ref()
+                .map(|selection| Members::new(selection, directory)),
+            filter: kind.filter.clone(),
+            strip_managed_fields: kind.strip_managed_fields,
+        });
+        Self {
+            members: Members::new(&set.selection, directory),
+            skip_forbidden: set.skip_forbidden,
+            kinds: kinds.collect(),
+        }
+    }
+
+    fn kind(&self, resource: &Resource) -> Option<&KindView> {
+        self.kinds.iter().find(|kind| kind.pick.is(resource))
+    }
+
+    fn members_for(&self, resource: &Resource) -> &Members {
+        let own = self.kind(resource).and_then(|kind| kind.members.as_ref());
+        own.unwrap_or(&self.members)
+    }
+}
+
+impl Members {
+    fn new(selection: &Selection, directory: &Directory) -> Self {
+        match selection {
+            Selection::Named(names) => Self::Named(names.clone()),
+            Selection::All { except } => Self::All {
+                except: except.clone(),
+            },
+            Selection::Matching(matcher) => {
+                let matching = directory
+                    .iter()
+                    .filter(|(name, labels)| matcher.matches(name.as_str(), labels));
+                Self::Named(Arc::new(matching.map(|(name, _)| name.clone()).collect()))
+            }
+        }
+    }
+
+    pub fn contains(&self, namespace: &str) -> bool {
+        let namespace = Namespace::new(namespace);
+        match self {
+            Self::Named(names) => names.contains(&namespace),
+            Self::All { except } => !except.contains(&namespace),
+        }
+    }
+}
+
+impl fmt::Display for Members {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.clone() {
+            Self::Named(names) if names.is_empty() => f.write_str("no namespaces"),
+            Self::Named(names) => Selection::Named(names).fmt(f),
+            Self::All { except } => Selection::All { except }.fmt(f),
+        }
+    }
+}
