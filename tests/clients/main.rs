@@ -1,1 +1,20 @@
-//! Placeholder.
+//! Real programs, unmodified, through nsmux: `cargo test --test clients`.
+//!
+//! Each is first refused by the API server, then does its job on the same Role-only account, and
+//! never learns of a namespace outside the set. The `install` script beside this file fetches them.
+
+#[path = "../cluster/compat/follow.rs"]
+mod follow;
+#[path = "../cluster/compat/stage.rs"]
+mod stage;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod command_line;
+mod controller_manager;
+mod controller_runtime;
+mod informers;
+mod java_operator;
+mod programs;
+mod servers;
+mod widgets;
