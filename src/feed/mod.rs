@@ -1,1 +1,28 @@
-//! feed
+//! The tasks that drive the merge core against the API server, and the registry of feeds.
+
+mod backoff;
+mod budget;
+mod change;
+mod failure;
+mod follow;
+mod list;
+mod mux;
+mod options;
+mod pages;
+mod query;
+mod reader;
+mod registry;
+mod report;
+mod running;
+mod skip;
+mod snapshot;
+mod start;
+mod supervise;
+mod watch;
+
+pub use list::ListReply;
+pub use mux::both_selectors;
+pub use options::Options;
+pub use registry::{Feeds, Parts, Target, WriteTicket};
+pub use report::{FeedReport, Report, SetReport, TroubleReport};
+pub use watch::WatchReply;

@@ -1,0 +1,162 @@
+//! Looks on while a write passes through, so that feeds can keep it from being overtaken.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use http_body::{Frame, SizeHint};
+
+use crate::{
+    feed::{Feeds, WriteTicket},
+    merge::{Key, Namespace, Outcome},
+    upstream::{Body, BoxError, boxed},
+    wire::{self, Path},
+};
+
+/// What a write does, and so what its reply tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// The reply is the object.
+    Save,
+    /// The reply has the object's resourceVersion but not its labels.
+    Scale,
+    Delete,
+    /// It changes objects, and the reply does not say how.
+    Opaque,
+}
+
+pub struct Tracked {
+    ticket: WriteTicket,
+    kind: Kind,
+}
+
+/// `None` if the request changes no namespaced object.
+pub fn begin(feeds: &Arc<Feeds>, path: &Path, request: &Request<Body>) -> Option<Tracked> {
+    let kind = classify(request.method(), path)?;
+    let namespace = path.namespace.as_deref()?;
+    let mut parameters =
+        form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    if parameters.any(|(name, value)| name == "dryRun" && value == "All") {
+        return None;
+    }
+    let ticket = feeds.begin_write(
+        (path.group.clone(), path.resource.clone()),
+        Namespace::new(namespace),
+        path.name.as_deref().map(|name| Key::new(namespace, name)),
+        matches!(kind, Kind::Save | Kind::Scale),
+    );
+    Some(Tracked { ticket, kind })
+}
+
+fn classify(method: &Method, path: &Path) -> Option<Kind> {
+    let saves = [Method::POST, Method::PUT, Method::PATCH].contains(method);
+    match path.subresource.as_deref() {
+        None if method == Method::DELETE => Some(if path.name.is_some() {
+            Kind::Delete
+        } else {
+            Kind::Opaque
+        }),
+        _ if !saves => None,
+        None | Some("status" | "ephemeralcontainers" | "resize") => Some(Kind::Save),
+        Some("scale") => Some(Kind::Scale),
+        Some("exec" | "attach" | "portforward" | "proxy" | "token") => None,
+        Some(_) => Some(Kind::Opaque),
+    }
+}
+
+impl Tracked {
+    /// Passes the reply on as it comes, keeping a copy from which to read the outcome.
+    pub fn follow(self, response: Response<Body>, max_object_bytes: usize) -> Response<Body> {
+        if response.status().is_client_error() && self.kind != Kind::Opaque {
+            self.ticket.finish(Outcome::Unchanged);
+            return response;
+        }
+        // Dropping the ticket leaves the outcome unknown.
+        if !response.status().is_success() || self.kind == Kind::Opaque {
+            return response;
+        }
+        let content_type = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok());
+        let content_type = content_type.unwrap_or_default().to_owned();
+        response.map(|body| {
+            boxed(Tap {
+                body,
+                write: Some(self),
+                content_type,
+                copy: Vec::new(),
+                max_object_bytes,
+            })
+        })
+    }
+
+    fn finish(self, content_type: &str, reply: &[u8]) {
+        let outcome = match (self.kind, wire::written(content_type, reply)) {
+            (Kind::Delete, written)
+                if !written
+                    .as_ref()
+                    .is_some_and(|object| object.terminating && object.has_finalizers) =>
+            {
+                Outcome::Removed
+            }
+            (_, None) => Outcome::Unknown,
+            (kind, Some(object)) => Outcome::Wrote {
+                // Taking away the last finalizer deletes the object.
+                may_remove: object.terminating && !object.has_finalizers,
+                key: object.key,
+                rv: object.rv,
+                labels: (kind != Kind::Scale).then_some(object.labels),
+            },
+        };
+        self.ticket.finish(outcome);
+    }
+}
+
+struct Tap {
+    body: Body,
+    write: Option<Tracked>,
+    content_type: String,
+    copy: Vec<u8>,
+    max_object_bytes: usize,
+}
+
+impl http_body::Body for Tap {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let data = frame
+            .as_ref()
+            .and_then(|frame| frame.as_ref().ok()?.data_ref());
+        if matches!(frame, Some(Err(_))) || self.copy.len() > self.max_object_bytes {
+            self.write = None;
+        } else if let Some(data) = data {
+            self.copy.extend_from_slice(data);
+        }
+        // With a known length the server stops polling after the last byte.
+        let complete = frame.is_none()
+            || self.body.is_end_stream()
+            || self.body.size_hint().exact() == Some(0);
+        if let Some(write) = self.write.take_if(|_| complete) {
+            write.finish(&self.content_type, &self.copy);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
