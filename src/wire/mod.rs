@@ -12,6 +12,8 @@ mod resource;
 mod scan;
 mod selector;
 mod status;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub use accept::{Offer, negotiate};

@@ -195,35 +195,55 @@ impl Nesting {
         }
         loop {
             if self.in_string {
-                rest = rest.get(quote_or_backslash(rest)?..)?;
-                match rest {
-                    [b'\\', _, tail @ ..] => {
-                        rest = tail;
-                        continue;
-                    }
-                    [b'"', tail @ ..] => rest = tail,
-                    _ => {
-                        self.in_escape = true;
-                        return None;
-                    }
-                }
+                rest = self.after_string(rest)?;
                 self.in_string = false;
             } else {
                 match rest.split_off_first()? {
-                    b'"' => self.in_string = true,
+                    b'"' => {
+                        self.in_string = true;
+                        continue;
+                    }
                     b'{' | b'[' => self.depth += 1,
                     b'}' | b']' => self.depth = self.depth.saturating_sub(1),
                     _ => continue,
                 }
             }
-            if self.depth == 0 && !self.in_string {
+            if self.depth == 0 {
                 return Some(chunk.len() - rest.len());
+            }
+        }
+    }
+
+    fn after_string<'a>(&mut self, mut rest: &'a [u8]) -> Option<&'a [u8]> {
+        loop {
+            match rest.get(quote_or_backslash(rest)?..)? {
+                [b'"', tail @ ..] => return Some(tail),
+                [_, _escaped, tail @ ..] => rest = tail,
+                _ => {
+                    self.in_escape = true;
+                    return None;
+                }
             }
         }
     }
 }
 
+/// Most strings are too short to repay a call to `memchr2`, so their start is read a word at a time.
+#[inline]
 fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, _) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().take(4).enumerate() {
+        // Sets the top bit of the first byte that is `wanted`, and of none before it.
+        let marks = |wanted: u8| {
+            let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
+            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+        };
+        let marks = marks(b'"') | marks(b'\\');
+        if marks != 0 {
+            return Some(index * 8 + marks.trailing_zeros() as usize / 8);
+        }
+    }
     memchr2(b'"', b'\\', bytes)
 }
 

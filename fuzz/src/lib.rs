@@ -1,0 +1,12 @@
+//! The parsers of nsmux and the laws that they must keep, for the targets in `fuzz_targets`.
+//!
+//! `fuzz/run` runs them.
+
+#[path = "../../src/wire/tests/laws.rs"]
+pub mod laws;
+#[expect(dead_code, reason = "the parsers need only some of the core's nouns")]
+#[path = "../../src/merge/object.rs"]
+mod merge;
+#[expect(dead_code, unused_imports, reason = "the server uses the rest")]
+#[path = "../../src/wire/mod.rs"]
+mod wire;
