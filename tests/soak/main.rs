@@ -1,1 +1,107 @@
-//! Placeholder.
+//! Fifteen minutes and at least 100,000 events of real faults, with nothing lost, and with memory,
+//! tasks and sockets flat. `cargo test --test soak -- --nocapture` shows it as it goes.
+
+#[path = "../cluster/faults/ordeal/mod.rs"]
+mod ordeal;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::time::{Duration, Instant};
+
+use ordeal::{Blow, HIDDEN_BLOWS, Ordeal};
+use support::Nsmux;
+
+const LENGTH: Duration = Duration::from_secs(15 * 60);
+const EVENTS: usize = 100_000;
+/// The run fails here if the machine is too slow to write that many events.
+const DEADLINE: Duration = Duration::from_secs(45 * 60);
+/// nsmux is killed only this early, because only one process's life can show a leak.
+const KILLS_UNTIL: Duration = Duration::from_secs(3 * 60);
+const KILL_EVERY: Duration = Duration::from_secs(30);
+const RESTART_EVERY: Duration = Duration::from_secs(140);
+const REPORT_EVERY: Duration = Duration::from_secs(60);
+
+/// A gauge, its unit, and by how many units its median may grow between two quarters of the run.
+const GAUGES: [(&str, f64, f64); 3] = [
+    ("process_resident_memory_bytes", 1024.0 * 1024.0, 2.0),
+    ("nsmux_tasks", 1.0, 3.0),
+    ("process_open_fds", 1.0, 3.0),
+];
+
+type Sample = [f64; GAUGES.len()];
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn nothing_is_lost_and_nothing_grows() {
+    // A journal fills within a minute, so that memory reaches its plateau early.
+    let flags = ["--max-journal-bytes=2MiB", "--watch-renewal=30s"];
+    let mut ordeal = Ordeal::start(150, &flags).await;
+    let began = Instant::now();
+    let (mut kill, mut restart, mut report) = (KILL_EVERY, RESTART_EVERY, REPORT_EVERY);
+    let (mut kills, mut restarts, mut others) = (0, 0, 0);
+    let mut samples = Vec::new();
+    while began.elapsed() < LENGTH || ordeal.events() < EVENTS {
+        let now = began.elapsed();
+        assert!(now < DEADLINE, "only {} events", ordeal.events());
+        let blow = if kill <= now.min(KILLS_UNTIL) {
+            (kill, kills) = (kill + KILL_EVERY, kills + 1);
+            samples.clear();
+            Blow::KillNsmux
+        } else if restart <= now {
+            (restart, restarts) = (restart + RESTART_EVERY, restarts + 1);
+            Blow::RestartApiServer
+        } else {
+            others += 1;
+            fastrand::choice(HIDDEN_BLOWS).expect("a blow")
+        };
+        ordeal.strike(blow).await;
+        // Without this, the next blow falls on top of this one.
+        if fastrand::bool() {
+            continue;
+        }
+        ordeal.recover().await;
+        let sample = sample(&ordeal.nsmux).await;
+        samples.push(sample);
+        if report <= now {
+            report += REPORT_EVERY;
+            let ([memory, tasks, fds], tally) = (sample, ordeal.tally());
+            println!("{now:4.0?}: {memory:.1} MiB, {tasks} tasks, {fds} descriptors; {tally}");
+        }
+    }
+    let length = began.elapsed();
+    let tally = ordeal.judge().await;
+    println!("Nothing lost in {length:.0?}: {tally}");
+    println!("{kills} kills of nsmux, {restarts} API server restarts, {others} other faults");
+    assert_flat(&samples);
+}
+
+async fn sample(nsmux: &Nsmux) -> Sample {
+    let mut sample = Sample::default();
+    for (value, (name, unit, _)) in sample.iter_mut().zip(GAUGES) {
+        *value = nsmux.metric(name, &[]).await / unit;
+        assert!(*value > 0.0, "nsmux does not report {name}");
+    }
+    sample
+}
+
+/// The first quarter of the last process's life is its warm-up.
+fn assert_flat(samples: &[Sample]) {
+    println!("Medians of {} samples, by quarter:", samples.len());
+    let mut grown = Vec::new();
+    for (index, (name, _, allowed)) in GAUGES.into_iter().enumerate() {
+        let quarters = samples.chunks_exact(samples.len() / 4).take(4);
+        let medians: Vec<_> = quarters
+            .map(|quarter| median(quarter.iter().map(|sample| sample[index])))
+            .collect();
+        println!("  {name}: {medians:.1?}");
+        if medians[3] > medians[1] + allowed {
+            grown.push(name);
+        }
+    }
+    assert!(grown.is_empty(), "{grown:?} grew");
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,3 +1,11 @@
 //! nsmux under faults, and at its limits.
 
 mod hop;
+mod limits;
+mod ordeal;
+mod outage;
+mod real;
+mod restart;
+mod retries;
+mod rights;
+mod storage;

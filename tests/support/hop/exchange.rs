@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Cut, Fault, Seen, Shared};
+use super::{Cut, Fault, Rewrite, Seen, Shared};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -130,7 +130,7 @@ struct Relay {
     /// Compact JSON has one event, or one whole list, to a line.
     by_line: bool,
     buffer: BytesMut,
-    rewrite: Option<Arc<dyn Fn(&mut Value) + Send + Sync>>,
+    rewrite: Option<Rewrite>,
     cuts: watch::Receiver<Option<Cut>>,
 }
 

@@ -22,6 +22,8 @@ pub use select::{Requests, Seen};
 
 use super::{Client, Cluster, Port, eventually, until};
 
+type Rewrite = Arc<dyn Fn(&mut Value) + Send + Sync>;
+
 /// What happens to chosen requests for as long as a [`Rule`] lives.
 #[derive(Clone)]
 pub enum Fault {
@@ -42,7 +44,7 @@ pub enum Fault {
     /// Changes the path and query that the API server sees.
     RewriteTarget(Arc<dyn Fn(&str) -> String + Send + Sync>),
     /// Changes a successful JSON reply, or each event of a JSON watch.
-    RewriteReply(Arc<dyn Fn(&mut Value) + Send + Sync>),
+    RewriteReply(Rewrite),
 }
 
 /// A way to end a reply's body early.
@@ -133,8 +135,12 @@ impl Hop {
     /// Cuts the chosen replies that are under way now, stalled ones too, and tells how many.
     pub fn cut(&self, requests: &Requests, cut: Cut) -> usize {
         let record = self.shared.record.lock();
-        let chosen = record.open.iter().filter(|(seen, _)| requests.has(seen));
-        chosen.map(|(_, to)| to.send_replace(Some(cut))).count()
+        let mut count = 0;
+        for (_, to_cut) in record.open.iter().filter(|(seen, _)| requests.has(seen)) {
+            to_cut.send_replace(Some(cut));
+            count += 1;
+        }
+        count
     }
 
     /// Ends every connection that is open now.

@@ -1,0 +1,199 @@
+//! Each limit on merged requests: its flag, its refusal and its metric.
+
+use serde_json::Value;
+
+use crate::merging::scene::*;
+use crate::support::*;
+
+const KIB: usize = 1024;
+
+async fn hits(scene: &Scene, limit: &str) -> usize {
+    let labels = [("limit", limit)];
+    scene.nsmux.metric("nsmux_limits_hit_total", &labels).await as usize
+}
+
+#[track_caller]
+fn assert_refused(reply: &Reply, flag: &str) {
+    assert_eq!(reply.status, 429, "{reply:?}");
+    assert_eq!(reply.reason(), "TooManyRequests");
+    assert!(reply.message().contains(flag), "{reply:?}");
+    assert!(reply.header("retry-after").is_some(), "{reply:?}");
+}
+
+#[tokio::test]
+async fn a_watcher_over_the_limit_is_refused_until_another_leaves() {
+    let scene = Scene::start(&["--max-watchers=2"]).await;
+    let (mut first, second) = (scene.follow().await, scene.follow().await);
+    let refusal = scene.try_watch("").await.expect_err("a refusal");
+    assert_refused(&refusal, "--max-watchers");
+    assert_eq!(hits(&scene, "watchers").await, 1);
+    scene.assert_live(&mut first).await;
+
+    drop(second);
+    scene.until_metric("nsmux_watchers", 1).await;
+    scene.assert_live(&mut scene.follow().await).await;
+}
+
+#[tokio::test]
+async fn a_feed_over_the_limit_is_refused_and_its_lists_still_work() {
+    let scene = Scene::start(&["--max-feeds=1", "--idle-timeout=1s"]).await;
+    scene.create(&scene.a, "x").await;
+    let mut first = scene.follow().await;
+    let refusal = scene.try_watch("labelSelector=!y").await;
+    assert_refused(&refusal.expect_err("a refusal"), "--max-feeds");
+    assert_eq!(hits(&scene, "feeds").await, 1);
+    let list = scene.list("labelSelector=!y&resourceVersion=0").await;
+    assert_eq!(names(&list), ["x"]);
+    assert_eq!(scene.hop.open(&scene.watches()), 2);
+    scene.assert_live(&mut first).await;
+
+    drop(first);
+    scene.until_metric("nsmux_feeds", 0).await;
+    expect(&mut scene.watch("labelSelector=!y").await, &["ADDED x"]).await;
+}
+
+#[tokio::test]
+async fn a_list_too_large_for_the_cache_is_refused_whole() {
+    let scene = Scene::start(&["--max-cache-bytes=100KiB"]).await;
+    for (namespace, name) in [(&scene.a, "x"), (&scene.b, "y")] {
+        scene.create(namespace, name).await;
+        scene.fill(namespace, name, 60 * KIB).await;
+    }
+    for query in ["", "resourceVersion=0", "limit=1", "watch=1"] {
+        assert_refused(&scene.get(query).await, "--max-cache-bytes");
+    }
+    assert!(hits(&scene, "cache_bytes").await >= 4);
+    scene.until_metric("nsmux_cache_bytes", 0).await;
+    let narrower = scene.list("fieldSelector=metadata.name=y").await;
+    assert_eq!(names(&narrower), ["y"]);
+}
+
+#[tokio::test]
+async fn a_feed_that_outgrows_the_cache_ends_with_a_410_and_spares_the_others() {
+    let scene = Scene::start(&["--max-cache-bytes=100KiB"]).await;
+    scene.create(&scene.a, "big").await;
+    let mut growing = scene.follow().await;
+    let mut other = scene.watch("fieldSelector=metadata.name!=big").await;
+    scene.fill(&scene.a, "big", 120 * KIB).await;
+
+    expect_expired(&mut growing).await;
+    assert_eq!(scene.expired("cache_full").await, 1);
+    assert_eq!(hits(&scene, "cache_bytes").await, 1);
+    scene.assert_live(&mut other).await;
+}
+
+#[tokio::test]
+async fn a_journal_gives_way_before_it_fills_the_cache() {
+    let scene = Scene::start(&["--max-cache-bytes=200KiB"]).await;
+    scene.create(&scene.a, "x").await;
+    let mut watch = scene.follow().await;
+    for _ in 0..30 {
+        scene.fill(&scene.a, "x", 10 * KIB).await;
+        expect(&mut watch, &["MODIFIED x"]).await;
+    }
+    assert!(scene.metric("nsmux_cache_bytes").await <= 200 * KIB);
+}
+
+#[tokio::test]
+async fn an_object_over_the_limit_fails_the_list_and_ends_the_watch() {
+    let scene = Scene::start(&["--max-object-bytes=20KiB"]).await;
+    scene.create(&scene.b, "big").await;
+    let mut watch = scene.follow().await;
+    scene.fill(&scene.b, "big", 30 * KIB).await;
+    expect_expired(&mut watch).await;
+    assert_eq!(hits(&scene, "object_bytes").await, 1);
+
+    for query in ["", "resourceVersion=0"] {
+        let reply = scene.get(query).await;
+        assert_eq!(reply.status, 502, "{reply:?}");
+        for word in ["--max-object-bytes", &scene.b] {
+            assert!(reply.message().contains(word), "{reply:?}");
+        }
+    }
+    let by_name = CONFIGMAPS.object(&scene.b, "big");
+    assert_eq!(scene.client.get(&by_name).await.status, 200);
+    scene.fill(&scene.b, "big", 10 * KIB).await;
+    assert_eq!(names(&scene.list("").await), ["big"]);
+}
+
+#[tokio::test]
+async fn a_snapshot_over_the_limit_is_let_go_and_read_again_for_its_next_page() {
+    let scene = Scene::start(&["--max-snapshots=1"]).await;
+    scene.create(&scene.a, "x").await;
+    scene.create(&scene.b, "y").await;
+    let older = scene.list("limit=1").await;
+    scene.create(&scene.b, "z").await;
+    let newer = scene.list("limit=1").await;
+    assert_eq!(scene.metric("nsmux_snapshots").await, 1);
+    assert_eq!(hits(&scene, "snapshots").await, 1);
+
+    let rest = async |first: &Value| {
+        let token = first["metadata"]["continue"].as_str().expect("a token");
+        let rest = scene.list(&format!("continue={token}")).await;
+        assert_eq!(rv(&rest), rv(first));
+        rest
+    };
+    scene.hop.forget();
+    assert_eq!(names(&rest(&newer).await), ["y", "z"]);
+    assert_eq!(scene.hop.count(&scene.lists()), 0);
+    assert_eq!(names(&rest(&older).await), ["y"]);
+    assert_eq!(scene.metric("nsmux_snapshots").await, 0);
+}
+
+#[tokio::test]
+async fn a_watch_from_before_the_journal_gets_a_410() {
+    let scene = Scene::start(&["--max-journal-bytes=30KiB"]).await;
+    scene.create(&scene.a, "x").await;
+    let mut watch = scene.follow().await;
+    let mut versions = Vec::new();
+    for _ in 0..6 {
+        scene.fill(&scene.a, "x", 10 * KIB).await;
+        versions.push(watch.next_change().await.rv());
+    }
+    assert!(scene.metric("nsmux_journal_bytes").await <= 30 * KIB);
+
+    expect_expired(&mut scene.resume(versions[0]).await).await;
+    assert_eq!(scene.expired("evicted").await, 1);
+    let mut recent = scene.resume(versions[4]).await;
+    assert_eq!(recent.next_change().await.rv(), versions[5]);
+}
+
+#[tokio::test]
+async fn a_reader_that_stops_reading_delays_no_one_and_holds_no_memory() {
+    // Well over what the sockets between the two can hold.
+    const EVENTS: usize = 40;
+    const SIZE: usize = 400 * KIB;
+    let scene = Scene::start(&["--max-journal-bytes=1MiB"]).await;
+    scene.create(&scene.a, "x").await;
+    let from = rv(&scene.list("").await);
+    let path = format!("{}?watch=1&resourceVersion={from}", CONFIGMAPS.all());
+    let mut reading = scene.client.watch(&path).await;
+    let stopped = [
+        scene.client.watch(&path).await,
+        scene.client.http2().watch(&path).await,
+    ];
+
+    let mut frames = Vec::new();
+    for _ in 0..EVENTS {
+        scene.fill(&scene.a, "x", SIZE).await;
+        frames.push(reading.frame_within(PATIENCE).await.expect("an event"));
+    }
+    assert!(scene.metric("nsmux_journal_bytes").await <= 1024 * KIB);
+    assert!(scene.metric("nsmux_cache_bytes").await <= 1024 * KIB + 2 * SIZE);
+
+    // What they were spared was dropped, not queued: they get a whole prefix, then a 410.
+    for mut watch in stopped {
+        let mut expected = frames.iter();
+        let last = loop {
+            let frame = watch.frame_within(PATIENCE).await.expect("a frame");
+            if Some(&frame) != expected.next() {
+                break Event::parse(frame);
+            }
+            assert!(expected.len() > 0, "nsmux kept every event");
+        };
+        assert_eq!(last.error_code(), Some(410), "{last:?}");
+        assert!(watch.rest().await.is_empty());
+    }
+    assert_eq!(scene.expired("fell_behind").await, 2);
+    assert_eq!(hits(&scene, "journal_bytes").await, 2);
+}
