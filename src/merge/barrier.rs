@@ -51,7 +51,7 @@ impl Barrier {
 
     pub fn end(&mut self, id: WriteId, key: Option<&Key>, effect: Effect, now: Instant) {
         let rv = match effect {
-            Effect::None => {
+            Effect::None | Effect::Excluded(_) | Effect::Absent => {
                 self.holds.remove(&id);
                 return;
             }

@@ -2,10 +2,13 @@
 
 use std::time::Instant;
 
-use super::{Key, Namespace, Rv, Write, WriteId, write::Effect};
+use super::{EventType, Key, Namespace, Object, Rv, Write, WriteId, write::Effect};
 
 /// With more debts than this, one comparison is cheaper than keeping count.
-const MOST: usize = 1024;
+const MOST: usize = 256;
+
+/// Stands for a revision that no reply told.
+const UNBOUNDED: Rv = Rv(u64::MAX);
 
 /// What stands between a store and a read that must show the writes before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,10 +27,14 @@ enum Proof {
     Event(Rv),
     /// The namespace's passing this resourceVersion, or a comparison.
     Progress(Rv),
-    /// The release of the object's deletion, or a comparison.
-    Deletion,
+    /// The release of a deletion of the object that is not below this resourceVersion, if the reply
+    /// told one, or a comparison.
+    Deletion(Option<Rv>),
     /// A fresh snapshot that equals the store.
     Comparison,
+    /// None for now: the store looks right. But it may be right by lagging, with an object's
+    /// creation and its removal both still to come. So an ADDED up to here revives the debt.
+    Dormant(Rv),
 }
 
 struct Debt {
@@ -38,7 +45,7 @@ struct Debt {
     ended: Instant,
     proof: Proof,
     /// The event often beats the reply.
-    saw_deletion: bool,
+    saw_deletion: Option<Rv>,
 }
 
 #[derive(Default)]
@@ -54,7 +61,7 @@ impl Debts {
             began: now,
             ended: now,
             proof: Proof::Comparison,
-            saw_deletion: false,
+            saw_deletion: None,
         });
     }
 
@@ -66,7 +73,7 @@ impl Debts {
             began: write.began,
             ended: write.began,
             proof: Proof::Reply,
-            saw_deletion: false,
+            saw_deletion: None,
         });
     }
 
@@ -85,7 +92,10 @@ impl Debts {
         let mut debt = self.0.swap_remove(index);
         debt.proof = match effect {
             Effect::None => return,
-            _ if removes => Proof::Deletion,
+            Effect::Excluded(rv) => Proof::Dormant(rv),
+            Effect::Absent => Proof::Dormant(UNBOUNDED),
+            Effect::Event(rv) | Effect::PossibleEvent(rv) if removes => Proof::Deletion(Some(rv)),
+            Effect::Unknown if removes => Proof::Deletion(None),
             Effect::Event(rv) => Proof::Event(rv),
             Effect::PossibleEvent(rv) => Proof::Progress(rv),
             Effect::Unknown => Proof::Comparison,
@@ -98,20 +108,29 @@ impl Debts {
         });
     }
 
-    pub fn handle_deletion(&mut self, key: &Key) {
-        for debt in self
-            .0
-            .iter_mut()
-            .filter(|debt| debt.key.as_ref() == Some(key))
-        {
-            debt.saw_deletion = true;
+    pub fn handle_release(&mut self, kind: EventType, object: &Object) {
+        for debt in &mut self.0 {
+            let named = debt.key.as_ref() == Some(&object.key);
+            let covered = named || (debt.key.is_none() && debt.source.holds(&object.key));
+            match (kind, debt.proof) {
+                // It may be the deletion of an earlier object of that name.
+                (EventType::Deleted, Proof::Deletion(None)) if named => {
+                    debt.proof = Proof::Dormant(UNBOUNDED);
+                }
+                (EventType::Deleted, _) if named => debt.saw_deletion = Some(object.rv),
+                (EventType::Added, Proof::Dormant(through)) if covered && object.rv <= through => {
+                    debt.proof = Proof::Comparison;
+                }
+                _ => {}
+            }
         }
     }
 
     pub fn awaits(&self, key: &Key) -> bool {
-        self.0
-            .iter()
-            .any(|debt| debt.proof != Proof::Reply && debt.key.as_ref() == Some(key))
+        self.0.iter().any(|debt| {
+            !matches!(debt.proof, Proof::Reply | Proof::Dormant(_))
+                && debt.key.as_ref() == Some(key)
+        })
     }
 
     /// Drops what is paid. `released` gives the resourceVersion up to which a namespace is in the
@@ -119,10 +138,12 @@ impl Debts {
     pub fn prune(&mut self, released: impl Fn(&Namespace) -> Option<Rv>, now: Instant) {
         self.0
             .retain(|debt| match (debt.proof, released(&debt.source)) {
-                (Proof::Reply, _) | (Proof::Comparison, Some(_)) => true,
+                (Proof::Reply, _) | (Proof::Comparison | Proof::Deletion(None), Some(_)) => true,
                 (_, None) => false,
-                (Proof::Event(rv) | Proof::Progress(rv), Some(released)) => released < rv,
-                (Proof::Deletion, Some(_)) => !debt.saw_deletion,
+                (Proof::Event(rv) | Proof::Progress(rv) | Proof::Dormant(rv), Some(released)) => {
+                    released < rv
+                }
+                (Proof::Deletion(written), Some(_)) => debt.saw_deletion < written,
             });
         let itemised = |debt: &Debt| debt.write.is_some() && debt.proof != Proof::Reply;
         if self.0.iter().filter(|debt| itemised(debt)).count() > MOST {
@@ -144,6 +165,7 @@ impl Debts {
             .filter(|debt| debt.write.is_none() || debt.began <= asked);
         let owed = earlier.map(|debt| match debt.proof {
             Proof::Comparison => Owed::Unknown,
+            Proof::Dormant(_) => Owed::Nothing,
             _ => Owed::Soon,
         });
         owed.max().unwrap_or(Owed::Nothing)
@@ -152,14 +174,14 @@ impl Debts {
     /// Uses a fresh snapshot at `cut`, whose read began at `read_began`, to settle the debts for
     /// which no event may ever come. `same` tells whether a namespace is alike in it and the store.
     pub fn compare(&mut self, cut: Rv, read_began: Instant, same: impl Fn(&Namespace) -> bool) {
-        self.0.retain_mut(|debt| {
-            if matches!(debt.proof, Proof::Reply | Proof::Event(_)) || debt.ended > read_began {
-                return true;
-            }
-            if debt.proof == Proof::Comparison {
-                debt.proof = Proof::Progress(cut);
-            }
-            !same(&debt.source)
-        });
+        for debt in self.0.iter_mut().filter(|debt| debt.ended <= read_began) {
+            debt.proof = match debt.proof {
+                Proof::Reply | Proof::Event(_) => continue,
+                Proof::Dormant(through) => Proof::Dormant(through.min(cut)),
+                _ if same(&debt.source) => Proof::Dormant(cut),
+                Proof::Progress(rv) => Proof::Progress(rv),
+                Proof::Comparison | Proof::Deletion(_) => Proof::Progress(cut),
+            };
+        }
     }
 }

@@ -51,6 +51,9 @@ pub struct Feed {
     low_mark: Rv,
     /// The highest resourceVersion of a list that a watcher may have started from.
     watched_cut: Rv,
+    /// The highest resourceVersion that a watch began from before the feed had come that far. It
+    /// came from elsewhere, such as a write's reply, and stays a cut when an entry takes it too.
+    early_cut: Rv,
     /// During a set change: the members to come, and the lowest revision at which they may.
     change: Option<(Members, Rv)>,
     tally: Tally,
@@ -76,6 +79,7 @@ impl Feed {
             journal: Journal::new(start.rv, rules.journal_bytes),
             low_mark: start.rv,
             watched_cut: Rv(0),
+            early_cut: Rv(0),
             change: None,
             tally: Tally::default(),
         };
@@ -201,6 +205,11 @@ impl Feed {
         self.release(now);
     }
 
+    #[cfg(test)]
+    pub(super) fn holds_events(&self) -> bool {
+        self.sequencer.lowest().is_some()
+    }
+
     pub(super) fn snapshot(&self) -> Snapshot {
         Snapshot {
             rv: self.high_mark(),
@@ -210,6 +219,13 @@ impl Feed {
 
     pub(super) fn journal(&self) -> &Journal {
         &self.journal
+    }
+
+    pub(super) fn cursor_from(&mut self, from: Rv, reach: Rv) -> Cursor {
+        if from > self.high_mark() {
+            self.early_cut = self.early_cut.max(from);
+        }
+        self.journal.cursor_from(from, reach.max(self.early_cut))
     }
 
     pub(super) fn note_watched_cut(&mut self, cut: Rv) {
@@ -227,7 +243,10 @@ impl Feed {
         let (key, effect, removes) = match outcome {
             Outcome::Unchanged => (None, Effect::None, false),
             Outcome::Unknown => (None, Effect::Unknown, false),
-            Outcome::Removed => (write.key.as_ref(), Effect::Unknown, true),
+            Outcome::Removed => match &write.key {
+                Some(key) if self.store.get(key).is_none() => (Some(key), Effect::Absent, true),
+                key => (key.as_ref(), Effect::Unknown, true),
+            },
             Outcome::Wrote {
                 key,
                 rv,
@@ -246,7 +265,7 @@ impl Feed {
                     .and_then(|labels| (self.filter)(key, labels))
                 {
                     Some(true) => Effect::Event(*rv),
-                    Some(false) if !was_selected() => Effect::None,
+                    Some(false) if !was_selected() => Effect::Excluded(*rv),
                     _ => Effect::PossibleEvent(*rv),
                 };
                 (Some(key), effect, *may_remove)
@@ -384,9 +403,9 @@ impl Feed {
         self.tally.late += u64::from(object.rv < self.journal.high());
         self.journal
             .push_change(object.rv, frame, waiting.arrived, now);
+        self.debts.handle_release(kind, &object);
         if kind == EventType::Deleted {
             self.store.remove(&object.key);
-            self.debts.handle_deletion(&object.key);
         } else {
             self.store.insert(object);
         }

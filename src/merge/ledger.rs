@@ -69,7 +69,7 @@ pub struct Ledger {
     feeds: BTreeMap<FeedId, (QueryId, Feed)>,
     ended: Vec<(FeedId, Gone)>,
     pending_writes: BTreeMap<WriteId, Write>,
-    recent_writes: VecDeque<(Write, Outcome)>,
+    recent_writes: VecDeque<(Write, Outcome, Instant)>,
     last_id: u64,
 }
 
@@ -115,9 +115,6 @@ impl Ledger {
             self.end_epoch(feed, Gone::Idle);
         }
         self.queries.remove(&id);
-        if self.queries.is_empty() {
-            self.recent_writes = VecDeque::new();
-        }
     }
 
     pub fn members(&self) -> &Members {
@@ -155,7 +152,9 @@ impl Ledger {
 
     /// Reports the cluster's revision, from a consistent read that began after `ticket` was taken.
     pub fn handle_revision(&mut self, ticket: &Ticket, revision: Rv) {
-        if !self.is_current(ticket) {
+        // The first revision counts even if the set changed meanwhile: without a floor, a feed could
+        // start from what an earlier process handed out.
+        if !self.is_current(ticket) && self.floor.is_some() {
             return;
         }
         if revision < ticket.seen {
@@ -286,7 +285,7 @@ impl Ledger {
             now,
         );
         // The feed is about to replay these, with each namespace at its own pace.
-        for (write, outcome) in &self.recent_writes {
+        for (write, outcome, _) in &self.recent_writes {
             feed.handle_write_began(write);
             feed.handle_write_ended(write, outcome, now);
         }
@@ -310,7 +309,7 @@ impl Ledger {
         from: Rv,
     ) -> Option<Result<(FeedId, Cursor), Gone>> {
         let reach = self.reach;
-        self.admit(query, from, |feed| feed.journal().cursor_from(from, reach))
+        self.admit(query, from, |feed| feed.cursor_from(from, reach))
     }
 
     /// Admits a watch that follows a fresh snapshot on the same stream.
@@ -402,11 +401,22 @@ impl Ledger {
         for (_, feed) in self.feeds.values_mut() {
             feed.handle_write_ended(&write, outcome, now);
         }
-        if write.ordered && matches!(outcome, Outcome::Wrote { .. }) && !self.queries.is_empty() {
-            if self.recent_writes.len() == RECENT_WRITES {
-                self.recent_writes.pop_front();
+        // Even with no query open, a watch may resume from before the write within the cap.
+        let lifetime = if self.queries.is_empty() {
+            self.rules.write_wait
+        } else {
+            LIST_PATIENCE.max(self.rules.write_wait)
+        };
+        let recent = &mut self.recent_writes;
+        while recent
+            .pop_front_if(|(.., ended)| *ended + lifetime < now)
+            .is_some()
+        {}
+        if write.ordered && !matches!(outcome, Outcome::Unchanged) {
+            if recent.len() == RECENT_WRITES {
+                recent.pop_front();
             }
-            self.recent_writes.push_back((write, outcome.clone()));
+            recent.push_back((write, outcome.clone(), now));
         }
     }
 
@@ -414,7 +424,7 @@ impl Ledger {
         &mut self,
         query: QueryId,
         from: Rv,
-        cursor: impl FnOnce(&Feed) -> Cursor,
+        cursor: impl FnOnce(&mut Feed) -> Cursor,
     ) -> Option<Result<(FeedId, Cursor), Gone>> {
         let id = self.feed_of(query).filter(|_| !self.is_paused(query))?;
         if let Err(cause) = self.check_start(query, from) {
