@@ -13,6 +13,8 @@ mod progress;
 mod roster;
 mod rules;
 mod sequencer;
+#[cfg(test)]
+mod sim;
 mod store;
 mod write;
 
