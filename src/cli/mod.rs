@@ -1,5 +1,92 @@
 //! The command line: one file per subcommand.
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+mod run;
+mod serve;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
+
+use crate::telemetry::logging::{self, Level};
+
+/// A sidecar on a large node would otherwise pay for a thread per core.
+const MAX_WORKERS: usize = 4;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve as a proxy, and write a kubeconfig that points at it
+    Serve(Box<serve::Serve>),
+    /// Run a command with KUBECONFIG set to a proxy that lasts as long as it does
+    Run(Box<run::Run>),
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let (logging, level) = match &command {
+        Command::Serve(serve) => (serve.proxy.logging.clone(), Level::Info),
+        Command::Run(run) => (run.proxy.logging.clone(), Level::Warn),
+    };
+    logging.init(level);
+    execute(command).unwrap_or_else(|error| {
+        report(&error, &logging);
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(cores.min(MAX_WORKERS))
+        .enable_all()
+        .build()
+        .context("cannot start threads")?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Run(run) => run.run().await,
+        }
+    });
+    // A name lookup or a credential plugin that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn report(error: &anyhow::Error, logging: &logging::Options) {
+    if logging.is_json() {
+        tracing::error!("{error:#}");
+    } else {
+        let _ = writeln!(io::stderr(), "nsmux: {error:#}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_of_serve_and_run_has_a_variable_of_its_name() {
+        Cli::command().debug_assert();
+        let cli = Cli::command();
+        for name in ["serve", "run"] {
+            let flags = cli.find_subcommand(name).unwrap().get_arguments();
+            for (long, flag) in flags.filter_map(|flag| Some((flag.get_long()?, flag))) {
+                let variable = format!("NSMUX_{}", long.to_uppercase().replace('-', "_"));
+                assert_eq!(flag.get_env(), Some(variable.as_ref()), "--{long}");
+            }
+        }
+    }
 }

@@ -1,1 +1,30 @@
-//! server
+//! The way of a request: listen, guard, route; then one file per answer.
+
+mod activity;
+mod admin;
+mod closing;
+mod contact;
+mod forward;
+mod guard;
+mod listen;
+mod merged;
+pub mod proxy;
+mod publish;
+mod route;
+pub mod stream;
+mod tls;
+mod tokens;
+mod write;
+
+use http::Response;
+
+pub use self::{forward::forward, guard::Caller};
+use crate::{
+    upstream::{Body, full},
+    wire::Status,
+};
+
+/// The one place where an error becomes a response.
+pub fn reply(status: Status) -> Response<Body> {
+    status.into_response().map(full)
+}

@@ -129,6 +129,10 @@ impl View {
         self.virtual_namespaces
     }
 
+    pub fn is_confining(&self) -> bool {
+        self.confine
+    }
+
     /// The 403 of `--confine`, if the path names a namespace outside the set. `resource` is what
     /// discovery knows about the path's kind.
     pub fn confines(

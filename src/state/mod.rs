@@ -1,1 +1,213 @@
-//! state
+//! The state folder: what clients read, and what nsmux keeps across restarts.
+
+pub mod authority;
+pub mod kubeconfig;
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use tempfile::NamedTempFile;
+
+pub const KUBECONFIG: &str = "kubeconfig";
+pub const CA_BUNDLE: &str = "ca.crt";
+pub const ADMIN_URL: &str = "admin-url";
+
+/// A folder of its own, so that a pod can mount a volume there that only the sidecar sees.
+const PRIVATE: &str = "private";
+const LOCK: &str = "lock";
+/// Holds the format's version, and shows that a process has served from this folder.
+const MARKER: &str = "format";
+const FORMAT: &str = "1";
+
+/// Where `inject` mounts the service account in an app container, whose usual mount it replaces
+/// with the state folder.
+const MOVED_SERVICE_ACCOUNT: &str = "/var/run/secrets/nsmux/serviceaccount";
+
+/// A state folder, locked for as long as this lives.
+pub struct Folder {
+    path: PathBuf,
+    restarted: bool,
+    _lock: File,
+}
+
+impl Folder {
+    /// The user's own folder for the nsmux that listens on `port`.
+    pub fn default_path(port: u16) -> anyhow::Result<PathBuf> {
+        let base = env::var_os("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+            .or_else(|| env::home_dir().map(|home| home.join(".local/state")))
+            .context("there is no home folder to keep state in: pass --state-dir")?;
+        let path = base.join("nsmux").join(port.to_string());
+        // It may be there already, with a looser mode than the token in its kubeconfig needs.
+        create(&path)
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o700)))
+            .with_context(|| unusable(&path))?;
+        Ok(path)
+    }
+
+    /// Locks the folder and marks it, durably: a later process must know of this one, whose
+    /// resourceVersions it cannot explain.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Self::try_open(path).with_context(|| unusable(path))
+    }
+
+    fn try_open(path: &Path) -> anyhow::Result<Self> {
+        let path = std::path::absolute(path)?;
+        let private = path.join(PRIVATE);
+        create(&private)?;
+        make_private(&private)?;
+
+        let lock = File::create(private.join(LOCK))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => bail!("another nsmux is using it"),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+        let mut folder = Self {
+            path,
+            restarted: false,
+            _lock: lock,
+        };
+        match folder.read_private(MARKER)? {
+            Some(format) => {
+                ensure!(
+                    format.trim() == FORMAT,
+                    "its format is {:?}, and this nsmux reads format {FORMAT}",
+                    format.trim()
+                );
+                folder.restarted = true;
+            }
+            None => {
+                folder.write_private(MARKER, &format!("{FORMAT}\n"))?;
+                for parent in folder.path.ancestors().take(2) {
+                    // A parent may be unreadable, and then it is not one that nsmux made.
+                    let _ = File::open(parent).and_then(|parent| parent.sync_all());
+                }
+            }
+        }
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether an earlier process used this folder.
+    pub fn restarted(&self) -> bool {
+        self.restarted
+    }
+
+    /// Writes a file that whoever may enter the folder can read, unless it is up to date.
+    pub fn publish(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        let path = self.path.join(name);
+        if fs::read(&path).is_ok_and(|present| present == text.as_bytes()) {
+            return Ok(());
+        }
+        replace(&self.path, name, text, 0o644)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Removes a published file that an earlier process may have left.
+    pub fn withdraw(&self, name: &str) {
+        let _ = fs::remove_file(self.path.join(name));
+    }
+
+    pub fn read_private(&self, name: &str) -> anyhow::Result<Option<String>> {
+        let path = self.private_path(name);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            text => text
+                .map(Some)
+                .with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    pub fn write_private(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        replace(&self.path.join(PRIVATE), name, text, 0o600)
+            .with_context(|| format!("cannot write {}", self.private_path(name).display()))
+    }
+
+    fn private_path(&self, name: &str) -> PathBuf {
+        self.path.join(PRIVATE).join(name)
+    }
+
+    /// Lets the folder stand in for the service account's: `ca.crt` is nsmux's, the rest is real.
+    pub fn link_service_account(&self) -> anyhow::Result<()> {
+        for name in ["token", "namespace"] {
+            let link = self.path.join(name);
+            if link.symlink_metadata().is_err() {
+                std::os::unix::fs::symlink(Path::new(MOVED_SERVICE_ACCOUNT).join(name), &link)
+                    .with_context(|| format!("cannot write {}", link.display()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unusable(path: &Path) -> String {
+    format!(
+        "cannot use the state folder {} (see --state-dir)",
+        path.display()
+    )
+}
+
+fn create(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Refuses a folder in which another user could have planted a token. A volume belongs to root,
+/// and its mode cannot be changed.
+fn make_private(path: &Path) -> anyhow::Result<()> {
+    let own_user = tempfile::tempfile_in(path)?.metadata()?.uid();
+    match fs::metadata(path)?.uid() {
+        owner if owner == own_user => Ok(fs::set_permissions(path, Permissions::from_mode(0o700))?),
+        0 => Ok(()),
+        _ => bail!("{} belongs to another user", path.display()),
+    }
+}
+
+/// Readers see the old file or the new, whole, also after a power cut.
+fn replace(folder: &Path, name: &str, text: &str, mode: u32) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(mode))?;
+    file.as_file().sync_all()?;
+    file.persist(folder.join(name))?;
+    File::open(folder)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_later_process_counts_as_restarted() {
+        let scratch = tempfile::tempdir().unwrap();
+        assert!(!Folder::open(scratch.path()).unwrap().restarted());
+        assert!(Folder::open(scratch.path()).unwrap().restarted());
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_alone() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = Folder::open(scratch.path()).unwrap();
+        folder.write_private(MARKER, "2\n").unwrap();
+        let marker = folder.private_path(MARKER);
+        drop(folder);
+
+        let error = Folder::open(scratch.path()).err().unwrap();
+        assert!(
+            format!("{error:#}").contains("its format is \"2\""),
+            "{error:#}"
+        );
+        assert_eq!(fs::read_to_string(marker).unwrap(), "2\n");
+    }
+}

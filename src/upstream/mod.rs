@@ -1,5 +1,6 @@
 //! The way to the API server: credentials, connections and discovery.
 
+mod body;
 mod connection;
 mod credentials;
 mod dial;
@@ -17,30 +18,29 @@ use std::{
 
 use anyhow::Context;
 use base64::prelude::*;
-use bytes::Bytes;
 use http::{
     HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{ACCEPT, AUTHORIZATION, UPGRADE, USER_AGENT},
     request::Parts,
 };
 use http_body::Body as _;
-use http_body_util::{BodyExt, Empty, Full, Limited, combinators::UnsyncBoxBody};
 use kube_client::Config;
 use parking_lot::RwLock;
 use secrecy::SecretString;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub use self::{
+    body::{Body, BoxError, Holding, boxed, empty, full, read},
+    dial::is_loopback,
+    discovery::Discovery,
+    error::SendError,
+    source::{OWN_EXTENSION, Options},
+};
 use self::{
     credentials::Credentials,
     dial::{Dialer, Purpose},
     pool::Pool,
     source::Source,
-};
-pub use self::{
-    dial::is_loopback,
-    discovery::Discovery,
-    error::SendError,
-    source::{OWN_EXTENSION, Options},
 };
 use crate::{
     config::limits::Limits,
@@ -55,30 +55,6 @@ const PERMIT_WAIT: Duration = Duration::from_secs(1);
 /// The least time between two reloads of the credentials, each of which may run a plugin.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(2);
 const AGENT: &str = concat!("nsmux/", env!("CARGO_PKG_VERSION"));
-
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-pub type Body = UnsyncBoxBody<Bytes, BoxError>;
-
-pub fn boxed<B>(body: B) -> Body
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    Body::new(body.map_err(Into::into))
-}
-
-pub fn empty() -> Body {
-    boxed(Empty::new())
-}
-
-pub fn full(bytes: impl Into<Bytes>) -> Body {
-    boxed(Full::new(bytes.into()))
-}
-
-/// Reads a whole body of at most `limit` bytes.
-pub async fn read(body: Body, limit: usize) -> Result<Bytes, BoxError> {
-    let body = Body::new(Limited::new(body, limit));
-    Ok(body.collect().await?.to_bytes())
-}
 
 /// Whom the API server is to see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,13 +14,12 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use http::{HeaderValue, Request, Response, Uri, Version, header::HOST};
-use http_body_util::BodyExt;
 use hyper::client::conn::{TrySendError, http1};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
-    Body, SendError, boxed,
+    Body, Holding, SendError, boxed,
     connection::{self, Multiplexed, Slot},
     dial::{Dialer, Purpose, Tls},
 };
@@ -120,13 +119,7 @@ impl Pool {
                 *request.uri_mut() = uri.clone();
                 request.headers_mut().remove(HOST);
                 let response = slot.sender().try_send_request(request).await?;
-                Ok(response.map(|body| {
-                    // The stream is in use for as long as its body lives.
-                    Body::new(body.map_err(move |error| {
-                        let _held = &slot;
-                        error.into()
-                    }))
-                }))
+                Ok(response.map(|body| boxed(Holding::new(body, slot))))
             }
             Lease::Whole(mut sender) => {
                 *request.version_mut() = Version::HTTP_11;

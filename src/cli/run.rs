@@ -1,0 +1,157 @@
+//! `nsmux run`
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::process::ExitStatusExt,
+    process::{ExitCode, ExitStatus},
+};
+
+use anyhow::Context;
+use clap::Args;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH},
+    iterator::{Handle, SignalsInfo, exfiltrator::WithOrigin},
+};
+use tokio::{
+    process::{Child, Command},
+    sync::mpsc,
+};
+
+use super::serve::{address, raise_open_files_limit};
+use crate::server::proxy::{self, Placement, Proxy};
+
+// What a shell gives for a command that it cannot start.
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(Args, Debug)]
+pub struct Run {
+    /// The command and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    /// Where /healthz, /readyz, /metrics and /status are served [default: nowhere]
+    #[arg(long, env = "NSMUX_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    admin_listen: Option<SocketAddr>,
+
+    #[command(flatten)]
+    pub proxy: proxy::Options,
+}
+
+impl Run {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let (program, arguments) = self.command.split_first().context("COMMAND is missing")?;
+        let (handlers, mut signals) = catch_signals()?;
+        let scratch = tempfile::Builder::new().prefix("nsmux-").tempdir();
+        let scratch = scratch.context("cannot make a temporary folder (see TMPDIR)")?;
+        let placement = Placement {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            admin_listen: self.admin_listen,
+            // One level down, since nsmux closes a folder that it makes to other users.
+            state_dir: Some(scratch.path().join("state")),
+            tls_by_default: true,
+        };
+        let proxy = tokio::select! {
+            proxy = Proxy::start(&self.proxy, placement) => proxy?,
+            Some(caught) = signals.recv() => return Ok(killed_by(caught.signal)),
+        };
+
+        for signal in [SIGUSR1, SIGUSR2, SIGWINCH] {
+            handlers.add_signal(signal)?;
+        }
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .env("KUBECONFIG", proxy.kubeconfig());
+        let mut child = match command.spawn() {
+            Ok(child) => child,
+            Err(error) => {
+                let _ = writeln!(
+                    io::stderr(),
+                    "nsmux: cannot run {}: {error}",
+                    program.display()
+                );
+                let is_missing = error.kind() == io::ErrorKind::NotFound;
+                return Ok(if is_missing {
+                    NOT_FOUND
+                } else {
+                    NOT_EXECUTABLE
+                }
+                .into());
+            }
+        };
+        // Only now, so that the command inherits the caller's limit, and nohup's ignoring SIGHUP.
+        raise_open_files_limit();
+        handlers.add_signal(SIGHUP)?;
+
+        let failure = proxy.failure();
+        tokio::pin!(failure);
+        loop {
+            tokio::select! {
+                status = child.wait() => return Ok(exit_code(status?)),
+                Some(caught) = signals.recv() => {
+                    if !caught.reached_the_command {
+                        send(&child, caught.signal);
+                    }
+                }
+                error = &mut failure => {
+                    send(&child, SIGTERM);
+                    return Err(error);
+                }
+            }
+        }
+    }
+}
+
+struct Caught {
+    signal: i32,
+    /// The command shares nsmux's process group, so the terminal signals both. Many programs take
+    /// a second Ctrl-C as an order to quit without cleaning up.
+    reached_the_command: bool,
+}
+
+/// tokio's signals do not tell who sent them.
+fn catch_signals() -> io::Result<(Handle, mpsc::UnboundedReceiver<Caught>)> {
+    let mut signals = SignalsInfo::<WithOrigin>::new([SIGINT, SIGQUIT, SIGTERM])?;
+    let handle = signals.handle();
+    let (sender, receiver) = mpsc::unbounded_channel();
+    std::thread::Builder::new().spawn(move || {
+        signals.forever().try_for_each(|origin| {
+            let from_terminal = origin.process.is_none();
+            sender.send(Caught {
+                signal: origin.signal,
+                reached_the_command: from_terminal
+                    && matches!(origin.signal, SIGINT | SIGQUIT | SIGWINCH),
+            })
+        })
+    })?;
+    Ok((handle, receiver))
+}
+
+fn send(child: &Child, signal: i32) {
+    // The id is the child's own until it has been waited for.
+    if let Some(Ok(pid)) = child.id().map(i32::try_from)
+        && let Ok(signal) = Signal::try_from(signal)
+    {
+        let _ = kill(Pid::from_raw(pid), signal);
+    }
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from),
+        (None, Some(signal)) => killed_by(signal),
+        (None, None) => ExitCode::FAILURE,
+    }
+}
+
+/// As shells report it.
+fn killed_by(signal: i32) -> ExitCode {
+    u8::try_from(128 + signal).map_or(ExitCode::FAILURE, ExitCode::from)
+}

@@ -1,0 +1,123 @@
+//! The admin port: health, readiness, metrics and status.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
+use parking_lot::Mutex;
+
+use super::{guard::check_site, listen::Handler, reply, route::Router};
+use crate::{
+    telemetry::metrics::METRICS,
+    upstream::{Body, full, is_loopback},
+    wire::Status,
+};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// What stands between nsmux and being ready, by name.
+#[derive(Clone, Default)]
+pub struct Readiness(Arc<Mutex<BTreeMap<&'static str, String>>>);
+
+impl Readiness {
+    pub fn block(&self, name: &'static str, reason: impl Into<String>) {
+        self.0.lock().insert(name, reason.into());
+    }
+
+    pub fn clear(&self, name: &'static str) {
+        self.0.lock().remove(name);
+    }
+
+    fn check(&self) -> Result<(), Status> {
+        let blockers = self.0.lock();
+        if blockers.is_empty() {
+            return Ok(());
+        }
+        let blockers: Vec<_> = blockers
+            .iter()
+            .map(|(name, why)| format!("{name}: {why}"))
+            .collect();
+        Err(Status::unavailable(format!(
+            "not ready: {}",
+            blockers.join("; ")
+        )))
+    }
+}
+
+pub struct Admin {
+    pub readiness: Readiness,
+    /// Empty until start-up is over.
+    pub router: Arc<OnceLock<Arc<Router>>>,
+    /// Beyond loopback, probes and scrapers come under names that nsmux cannot know.
+    pub on_loopback: bool,
+}
+
+impl Handler for Admin {
+    async fn handle(&self, request: Request<Body>) -> Response<Body> {
+        match self.page(&request) {
+            Ok((media, page)) => {
+                let mut response = Response::new(full(page));
+                response
+                    .headers_mut()
+                    .insert(CONTENT_TYPE, HeaderValue::from_static(media));
+                response
+            }
+            Err(status) => reply(status),
+        }
+    }
+}
+
+impl Admin {
+    fn page(&self, request: &Request<Body>) -> Result<(&'static str, Bytes), Status> {
+        if self.on_loopback {
+            check_site(request, is_loopback)?;
+        }
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return Err(Status::method_not_allowed("the admin port is read-only"));
+        }
+        match request.uri().path() {
+            "/healthz" => Ok((TEXT, "ok\n".into())),
+            "/readyz" => self.readiness.check().map(|()| (TEXT, "ok\n".into())),
+            "/metrics" => {
+                measure_process();
+                let page = METRICS
+                    .render()
+                    .map_err(|error| Status::internal(error.to_string()))?;
+                Ok((PROMETHEUS, page.into()))
+            }
+            "/status" => {
+                let router = self.router.get();
+                let router =
+                    router.ok_or_else(|| Status::unavailable("nsmux is still starting"))?;
+                let page = serde_json::to_vec(&router.report());
+                let page = page.map_err(|error| Status::internal(error.to_string()))?;
+                Ok(("application/json", page.into()))
+            }
+            _ => Err(Status::not_found(
+                "this is nsmux's admin port, which serves /healthz, /readyz, /metrics and /status",
+            )),
+        }
+    }
+}
+
+/// Memory and descriptors stay at zero where there is no /proc.
+fn measure_process() {
+    let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+    let runtime = tokio::runtime::Handle::current();
+    METRICS
+        .tasks
+        .set(gauge(runtime.metrics().num_alive_tasks()));
+    if let Ok(descriptors) = fs::read_dir("/proc/self/fd") {
+        METRICS.open_fds.set(gauge(descriptors.count()));
+    }
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    if let Some(Ok(kib)) = resident.map(|kib| kib.trim_end_matches("kB").trim().parse::<i64>()) {
+        METRICS.resident_bytes.set(kib * 1024);
+    }
+}

@@ -1,0 +1,272 @@
+//! Accepts connections and speaks HTTP/1.1 and HTTP/2 on them, within the limits.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures::FutureExt;
+use http::{Request, Response, Version};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    time::{Instant, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    activity::{Activity, Observed, Overdue},
+    reply,
+    tls::Certificates,
+};
+use crate::{
+    config::limits::Limits,
+    telemetry::metrics::Limit,
+    upstream::{Body, Holding, boxed},
+    wire::Status,
+};
+
+const BACKLOG: i32 = 4096;
+/// With the probes or the ping that follow, a client that vanished is noticed within 40 s.
+const QUIET: Duration = Duration::from_secs(20);
+/// A head up to this much over the limit is still read, so that its refusal can be a Status.
+const HEAD_SLACK: usize = 64 << 10;
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send;
+}
+
+/// `flag` is the one that set the address.
+pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    match open(address) {
+        // [::] means every address, also on a machine without IPv6.
+        Err(error)
+            if address.is_ipv6()
+                && address.ip().is_unspecified()
+                && error.kind() != io::ErrorKind::AddrInUse =>
+        {
+            open((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        listener => listener,
+    }
+    .with_context(|| format!("cannot listen on {address} (see {flag})"))
+}
+
+fn open(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+pub struct Server<H> {
+    handler: H,
+    certificates: Option<Arc<Certificates>>,
+    http: auto::Builder<TokioExecutor>,
+    max_header_bytes: usize,
+    header_timeout: Duration,
+}
+
+impl<H: Handler> Server<H> {
+    pub fn new(handler: H, certificates: Option<Arc<Certificates>>, limits: &Limits) -> Self {
+        let saturated = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let head = limits.max_header_bytes.saturating_add(HEAD_SLACK);
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        http.http1()
+            .header_read_timeout(None)
+            .max_headers(512)
+            .max_buf_size(head);
+        http.http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(QUIET)
+            .keep_alive_timeout(QUIET)
+            .max_header_list_size(saturated(head))
+            // Some clients wait in silence at this limit, so --max-watchers must come first.
+            .max_concurrent_streams(saturated(limits.max_watchers.saturating_mul(2)).max(1000))
+            // A program that stops cancels all of its requests at once.
+            .max_pending_accept_reset_streams(1024)
+            // Uploads that upstream is slow to take must not hold up the others.
+            .initial_stream_window_size(1 << 20)
+            .initial_connection_window_size(64 << 20);
+        Self {
+            handler,
+            certificates,
+            http,
+            max_header_bytes: limits.max_header_bytes,
+            header_timeout: limits.header_timeout,
+        }
+    }
+
+    /// Serves until `shutdown`, then until every connection has finished its requests.
+    pub async fn run(self, listener: TcpListener, shutdown: CancellationToken) {
+        let (server, sockets) = (Arc::new(self), TaskTracker::new());
+        let mut failing = false;
+        while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
+            let was_failing = std::mem::replace(&mut failing, accepted.is_err());
+            match accepted {
+                Ok((socket, _)) => {
+                    // A token of its own, so that connections do not contend for one lock.
+                    let shutdown = shutdown.child_token();
+                    sockets.spawn(server.clone().greet(socket, sockets.clone(), shutdown));
+                }
+                // Most likely no file descriptor is left, and only time can help.
+                Err(error) => {
+                    if !was_failing {
+                        tracing::warn!("cannot accept a connection: {error}");
+                    }
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(listener);
+        sockets.close();
+        sockets.wait().await;
+    }
+
+    async fn greet(
+        self: Arc<Self>,
+        socket: TcpStream,
+        sockets: TaskTracker,
+        shutdown: CancellationToken,
+    ) {
+        let keepalive = TcpKeepalive::new()
+            .with_time(QUIET)
+            .with_interval(QUIET / 4)
+            .with_retries(4);
+        // These fail only if the client has gone already, which the first read will show.
+        let _ = socket.set_nodelay(true);
+        let _ = SockRef::from(&socket).set_tcp_keepalive(&keepalive);
+
+        let activity = Activity::new(Instant::now());
+        let socket = Observed {
+            io: socket,
+            activity: activity.clone(),
+            _open: sockets.token(),
+        };
+        let Some(certificates) = &self.certificates else {
+            return self.serve(socket, activity, &shutdown).await;
+        };
+        let handshake = timeout(self.header_timeout, secure(socket, certificates));
+        // Boxed, so that plain connections do not carry the room for TLS.
+        match Box::pin(shutdown.run_until_cancelled(handshake)).await {
+            Some(Ok(Ok(stream))) => self.serve(stream, activity, &shutdown).await,
+            Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
+            Some(Err(_)) => Limit::HeaderTimeout.hit(),
+            None => {}
+        }
+    }
+
+    async fn serve<T>(self: &Arc<Self>, io: T, activity: Activity, shutdown: &CancellationToken)
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let service = service_fn(|request: Request<Incoming>| {
+            let (server, busy) = (
+                self.clone(),
+                activity.begin_request(request.version() == Version::HTTP_2),
+            );
+            // Boxed, so that a watch does not keep the memory of the future that began it.
+            async move {
+                let response = server.answer(request).await;
+                Ok::<_, Infallible>(response.map(|body| Holding::new(body, busy)))
+            }
+            .boxed()
+        });
+        let mut connection = pin!(
+            self.http
+                .serve_connection_with_upgrades(TokioIo::new(io), service)
+        );
+        let mut ended = tokio::select! {
+            biased;
+            ended = &mut connection => Some(ended),
+            () = shutdown.cancelled() => None,
+            overdue = activity.overdue(self.header_timeout) => match overdue {
+                Overdue::Head => return Limit::HeaderTimeout.hit(),
+                Overdue::Idle => None,
+            },
+        };
+        if ended.is_none() {
+            connection.as_mut().graceful_shutdown();
+            ended = Some(connection.await);
+        }
+        if let Some(Err(error)) = ended {
+            if error
+                .downcast_ref()
+                .is_some_and(hyper::Error::is_parse_too_large)
+            {
+                Limit::HeaderBytes.hit();
+            }
+            tracing::debug!("a client's connection broke: {error}");
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+        let target = request
+            .uri()
+            .path_and_query()
+            .map_or(0, |target| target.as_str().len());
+        let headers = request.headers().iter();
+        let headers: usize = headers
+            .map(|(name, value)| name.as_str().len() + value.len() + 4)
+            .sum();
+        if target + headers > self.max_header_bytes {
+            Limit::HeaderBytes.hit();
+            let limit = self.max_header_bytes;
+            return reply(Status::with_code(
+                431,
+                format!(
+                    "the request's head is over {limit} bytes: shorten it, or raise nsmux's --max-header-bytes"
+                ),
+            ));
+        }
+        self.handler.handle(request.map(boxed)).await
+    }
+}
+
+async fn secure(
+    mut socket: Observed<TcpStream>,
+    certificates: &Certificates,
+) -> io::Result<Box<tokio_rustls::server::TlsStream<Observed<TcpStream>>>> {
+    let mut first = [TLS_HANDSHAKE_RECORD];
+    socket.io.peek(&mut first).await?;
+    if first != [TLS_HANDSHAKE_RECORD] {
+        refuse_plain_http(&mut socket.io).await?;
+        return Err(io::Error::other("the client sent plain HTTP"));
+    }
+    certificates
+        .current()
+        .acceptor
+        .accept(socket)
+        .await
+        .map(Box::new)
+}
+
+async fn refuse_plain_http(socket: &mut TcpStream) -> io::Result<()> {
+    let refuse = service_fn(|_| async {
+        Ok::<_, Infallible>(reply(Status::bad_request(
+            "this port of nsmux speaks HTTPS: use https://",
+        )))
+    });
+    hyper::server::conn::http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(socket), refuse)
+        .await
+        .map_err(io::Error::other)
+}

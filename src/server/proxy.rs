@@ -1,0 +1,260 @@
+//! Puts the serving process together, and takes it down again.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use http::{Request, Response};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    admin::{Admin, Readiness},
+    closing::Shutdown,
+    contact,
+    guard::{Guard, Secured},
+    listen::{self, Handler, Server},
+    publish::Publisher,
+    reply,
+    route::{Parts, Router},
+    tls::{self, Certificates},
+    tokens::{POD_TOKEN, Tokens},
+};
+use crate::{
+    config::{self, limits::Limits},
+    feed,
+    sets::Sets,
+    state::{self, Folder, authority},
+    telemetry::{logging, metrics::METRICS},
+    upstream::{self, Body, Discovery, Upstream},
+};
+
+/// The flags that `serve` and `run` share.
+#[derive(Args, Debug)]
+#[group(id = "proxy")]
+pub struct Options {
+    #[command(flatten)]
+    upstream: upstream::Options,
+    #[command(flatten)]
+    sets: config::Options,
+    #[command(flatten)]
+    merging: feed::Options,
+    #[command(flatten)]
+    tls: tls::Options,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    pub logging: logging::Options,
+}
+
+/// What `serve` and `run` settle differently.
+pub struct Placement {
+    pub listen: SocketAddr,
+    pub admin_listen: Option<SocketAddr>,
+    /// `None` for the user's own folder.
+    pub state_dir: Option<PathBuf>,
+    pub tls_by_default: bool,
+}
+
+/// A running nsmux.
+pub struct Proxy {
+    upstream: Upstream,
+    readiness: Readiness,
+    /// Holds the state folder's lock.
+    publisher: Arc<Publisher>,
+    publishing: JoinHandle<()>,
+    serving: JoinHandle<()>,
+    shutdown: CancellationToken,
+    grace: Duration,
+}
+
+impl Proxy {
+    /// Returns once the listeners accept requests and the kubeconfig is written.
+    pub async fn start(options: &Options, placement: Placement) -> anyhow::Result<Self> {
+        let limits = &options.limits;
+        let use_tls = options.tls.is_on(placement.tls_by_default)?;
+        ensure!(
+            use_tls || is_loopback(placement.listen),
+            "--listen {} would lend nsmux's identity to the whole network: add --tls, or listen on 127.0.0.1",
+            placement.listen
+        );
+        let upstream = Upstream::connect(&options.upstream, limits).await?;
+        if upstream.is_nsmux(placement.listen).await {
+            bail!(contact::is_nsmux(&upstream));
+        }
+
+        let listener = listen::bind(placement.listen, "--listen")?;
+        let address = reachable(listener.local_addr()?);
+        let admin = placement
+            .admin_listen
+            .map(|address| listen::bind(address, "--admin-listen"));
+        let admin = admin.transpose()?;
+        let admin_address = admin.as_ref().map(|admin| admin.local_addr()).transpose()?;
+        let folder = Folder::open(&match placement.state_dir {
+            Some(path) => path,
+            None => Folder::default_path(address.port())?,
+        })?;
+        let tls = use_tls.then(|| secure(&options.tls, address, &upstream, &folder));
+        let tls = tls.transpose()?;
+
+        // Following Namespaces may have to wait for the API server, and probes must see why.
+        let (readiness, router_slot) = (Readiness::default(), Arc::new(OnceLock::new()));
+        readiness.block("start", "the namespace sets are not resolved yet");
+        readiness.block(contact::BLOCKER, "the API server has not answered yet");
+        if let Some(listener) = admin {
+            let admin = Admin {
+                readiness: readiness.clone(),
+                router: router_slot.clone(),
+                on_loopback: admin_address.is_some_and(is_loopback),
+            };
+            tokio::spawn(Server::new(admin, None, limits).run(listener, CancellationToken::new()));
+        }
+
+        let discovery = Discovery::new(upstream.clone());
+        let sets = Sets::start(&options.sets, &upstream, &discovery).await?;
+        let shutdown = CancellationToken::new();
+        let router = Arc::new(Router::new(Parts {
+            upstream: upstream.clone(),
+            discovery,
+            sets: sets.clone(),
+            limits: limits.clone(),
+            merging: options.merging.clone(),
+            restarted: folder.restarted(),
+            shutdown: shutdown.clone(),
+        }));
+        let secured = tls.as_ref().map(|(secured, _)| secured.clone());
+        let certificates = secured.as_ref().map(|secured| secured.certificates.clone());
+        let api = Api {
+            guard: Guard {
+                tls: secured,
+                impersonates: upstream.impersonates(),
+            },
+            router: router_slot.get_or_init(|| router).clone(),
+            shutdown: shutdown.clone(),
+        };
+        let serving =
+            tokio::spawn(Server::new(api, certificates, limits).run(listener, shutdown.clone()));
+
+        let admin_url = admin_address.map(|address| format!("http://{}", reachable(address)));
+        if let Some(url) = &admin_url {
+            folder.publish(state::ADMIN_URL, &format!("{url}\n"))?;
+        }
+        if !use_tls {
+            folder.withdraw(state::CA_BUNDLE);
+        }
+        let publisher = Arc::new(Publisher {
+            folder,
+            url: format!("{}://{address}", if use_tls { "https" } else { "http" }),
+            upstream: upstream.clone(),
+            sets,
+            tls,
+        });
+        publisher.publish()?;
+        readiness.clear("start");
+        let proxy = Self {
+            upstream,
+            readiness,
+            publishing: tokio::spawn(publisher.clone().keep_publishing()),
+            publisher,
+            serving,
+            shutdown,
+            grace: limits.shutdown_grace,
+        };
+        tracing::info!(
+            url = %proxy.publisher.url,
+            admin = admin_url.map(tracing::field::display),
+            kubeconfig = %proxy.kubeconfig().display(),
+            upstream = %proxy.upstream.url(),
+            version = %env!("CARGO_PKG_VERSION"),
+            "serving"
+        );
+        Ok(proxy)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.publisher.folder.path().join(state::KUBECONFIG)
+    }
+
+    /// Becomes ready at the API server's first answer. Resolves only if nsmux cannot go on.
+    pub async fn failure(&self) -> anyhow::Error {
+        match contact::establish(&self.upstream, &self.readiness).await {
+            Ok(()) => std::future::pending().await,
+            Err(error) => error,
+        }
+    }
+
+    /// Ends watches, and gives other requests the grace period to finish.
+    pub async fn stop(self) {
+        self.readiness.block("shutdown", "nsmux is shutting down");
+        self.publishing.abort();
+        self.shutdown.cancel();
+        if tokio::time::timeout(self.grace, self.serving)
+            .await
+            .is_err()
+        {
+            tracing::warn!("cutting off the requests that outlasted --shutdown-grace");
+        }
+    }
+}
+
+/// The API listener's way in.
+struct Api {
+    guard: Guard,
+    router: Arc<Router>,
+    shutdown: CancellationToken,
+}
+
+impl Handler for Api {
+    async fn handle(&self, mut request: Request<Body>) -> Response<Body> {
+        if let Some(response) = contact::intercept(&request) {
+            return response;
+        }
+        match self.guard.judge(&mut request) {
+            Ok(caller) => {
+                request
+                    .extensions_mut()
+                    .insert(Shutdown(self.shutdown.clone()));
+                self.router.handle(caller, request).await
+            }
+            Err(status) => {
+                METRICS.requests.with_label_values(&["refused"]).inc();
+                reply(status)
+            }
+        }
+    }
+}
+
+/// The certificate, the tokens that count as nsmux's identity, and its own among them.
+fn secure(
+    options: &tls::Options,
+    address: SocketAddr,
+    upstream: &Upstream,
+    folder: &Folder,
+) -> anyhow::Result<(Secured, String)> {
+    let token = authority::token(folder)?;
+    let secured = Secured {
+        certificates: Arc::new(Certificates::load(options, address.ip(), folder)?),
+        tokens: Arc::new(Tokens::new(&token, upstream, folder)?),
+    };
+    if Path::new(POD_TOKEN).exists() {
+        folder.link_service_account()?;
+    }
+    Ok((secured, token))
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+/// Where a client on this machine finds a listener.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    address
+}
