@@ -16,6 +16,8 @@ mod sequencer;
 #[cfg(test)]
 mod sim;
 mod store;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use debts::Owed;

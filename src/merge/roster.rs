@@ -115,3 +115,89 @@ impl Roster {
         chosen.map(|(namespace, _)| namespace.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GRACE: Duration = Duration::from_secs(60);
+
+    fn members(names: &[&str]) -> Members {
+        Members::new(names.iter().map(|name| Namespace::new(name)).collect())
+    }
+
+    fn probe(roster: &mut Roster, found: &[(&str, Access)], now: Instant) {
+        let found: Vec<_> = found
+            .iter()
+            .map(|(name, access)| (Namespace::new(name), *access))
+            .collect();
+        roster.handle_probes(&found, now);
+    }
+
+    fn probed(a: Access, b: Access, now: Instant) -> Roster {
+        let mut roster = Roster::new(GRACE);
+        roster.want(&members(&["a", "b"]), &members(&[]));
+        assert_eq!(roster.untested().count(), 2);
+        probe(&mut roster, &[("a", a), ("b", b)], now);
+        roster
+    }
+
+    #[test]
+    fn a_forbidden_namespace_is_skipped_until_it_is_granted() {
+        let now = Instant::now();
+        let mut roster = probed(Access::ListAndWatch, Access::Nothing, now);
+        assert_eq!(roster.members(), members(&["a"]));
+        assert!(roster.skipped().eq([Namespace::new("b")]));
+        assert!(roster.in_doubt().eq([Namespace::new("b")]));
+
+        probe(&mut roster, &[("b", Access::ListAndWatch)], now);
+        assert_eq!(roster.members(), members(&["a", "b"]));
+    }
+
+    #[test]
+    fn a_served_namespace_leaves_only_after_the_grace_period() {
+        let start = Instant::now();
+        let mut roster = probed(Access::ListAndWatch, Access::ListAndWatch, start);
+        for (elapsed, expected) in [(Duration::ZERO, 2), (GRACE / 2, 2), (GRACE, 1)] {
+            roster.handle_refusal(&Namespace::new("b"), start + elapsed);
+            probe(&mut roster, &[("b", Access::Nothing)], start + elapsed);
+            assert_eq!(roster.members().len(), expected, "after {elapsed:?}");
+        }
+    }
+
+    #[test]
+    fn a_success_begins_the_grace_period_anew() {
+        let start = Instant::now();
+        let mut roster = probed(Access::ListAndWatch, Access::ListAndWatch, start);
+        probe(&mut roster, &[("b", Access::Nothing)], start);
+        probe(
+            &mut roster,
+            &[("b", Access::ListAndWatch)],
+            start + GRACE / 2,
+        );
+        probe(&mut roster, &[("b", Access::Nothing)], start + GRACE);
+        assert_eq!(roster.members(), members(&["a", "b"]));
+    }
+
+    #[test]
+    fn list_alone_is_enough_only_if_no_namespace_allows_watch() {
+        let now = Instant::now();
+        assert_eq!(
+            probed(Access::List, Access::List, now).members(),
+            members(&["a", "b"])
+        );
+        assert_eq!(
+            probed(Access::ListAndWatch, Access::List, now).members(),
+            members(&["a"])
+        );
+    }
+
+    #[test]
+    fn a_new_set_keeps_what_is_known_and_tests_the_rest() {
+        let mut roster = probed(Access::ListAndWatch, Access::Nothing, Instant::now());
+        roster.want(&members(&["b", "c", "d"]), &members(&["d"]));
+        assert_eq!(roster.members(), members(&["d"]));
+        assert!(roster.skipped().eq([Namespace::new("b")]));
+        assert!(roster.untested().eq([Namespace::new("c")]));
+    }
+}

@@ -15,10 +15,13 @@ mod cluster;
 mod coverage;
 mod feeds;
 mod holdings;
+mod named;
 mod random;
 mod record;
+mod rejections;
 mod requests;
 mod rest;
+mod script;
 mod world;
 mod writes;
 

@@ -1,0 +1,253 @@
+//! What the simulator's model of the API server does not reach.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use super::{EventType::*, *};
+
+/// A ledger whose one query has a feed that began at 10, with no objects.
+struct Fixture {
+    ledger: Ledger,
+    query: QueryId,
+    feed: FeedId,
+    now: Instant,
+}
+
+impl Fixture {
+    fn new(namespaces: &[&str]) -> Self {
+        let rules = Rules {
+            order: Order::Arrival,
+            write_wait: Duration::from_millis(250),
+            journal_bytes: 1 << 20,
+            cached_reads: true,
+        };
+        let now = Instant::now();
+        let mut ledger = Ledger::new(rules, members(namespaces), false);
+        let query = ledger.open_query(Arc::new(|_, _| Some(true)));
+        let ticket = ledger.ticket();
+        ledger.handle_revision(&ticket, Rv(10));
+        let feed = ledger
+            .start_feed(query, &ticket, snapshot(10, &[]), now)
+            .unwrap();
+        Self {
+            ledger,
+            query,
+            feed,
+            now,
+        }
+    }
+
+    fn feed(&mut self) -> &mut Feed {
+        self.ledger.feed_mut(self.feed).unwrap()
+    }
+
+    fn send(&mut self, source: &str, kind: EventType, key: &str, rv: u64) -> Result<(), Gone> {
+        let (object, now) = (object(key, rv), self.now);
+        let event = Event {
+            kind,
+            frame: frame(kind, &object),
+            object,
+        };
+        self.feed()
+            .handle_event(&Namespace::new(source), event, now)
+    }
+
+    fn watch(&mut self, from: u64) -> Result<Cursor, Gone> {
+        let admitted = self.ledger.watch_from(self.query, Rv(from)).unwrap();
+        admitted.map(|(_, cursor)| cursor)
+    }
+
+    fn events(&mut self, cursor: &mut Cursor) -> Vec<String> {
+        let deliveries = std::iter::from_fn(|| self.feed().read(cursor).unwrap());
+        let events = deliveries.filter_map(|delivery| match delivery {
+            Delivery::Event { frame, .. } => String::from_utf8(frame.into()).ok(),
+            Delivery::Bookmark(_) => None,
+        });
+        events.collect()
+    }
+
+    fn write(&mut self, id: u64, key: &str, outcome: &Outcome) {
+        let key = object(key, 0).key;
+        self.ledger.handle_write_began(Write {
+            id: WriteId(id),
+            namespace: Namespace::new(key.namespace()),
+            key: Some(key),
+            began: self.now,
+            ordered: !matches!(outcome, Outcome::Removed),
+        });
+        self.ledger
+            .handle_write_ended(WriteId(id), outcome, self.now);
+    }
+
+    fn compare(&mut self, fresh: &Snapshot) {
+        let now = self.now;
+        self.feed().compare(fresh, now, now);
+    }
+
+    fn owed(&mut self) -> Owed {
+        let now = self.now;
+        self.feed().owed(now)
+    }
+}
+
+fn members(names: &[&str]) -> Members {
+    Members::new(names.iter().map(|name| Namespace::new(name)).collect())
+}
+
+fn object(key: &str, rv: u64) -> Object {
+    let (namespace, name) = key.split_once('/').unwrap();
+    Object {
+        key: Key::new(namespace, name),
+        rv: Rv(rv),
+        body: Bytes::new(),
+    }
+}
+
+fn snapshot(rv: u64, objects: &[(&str, u64)]) -> Snapshot {
+    Snapshot {
+        rv: Rv(rv),
+        objects: objects.iter().map(|(key, rv)| object(key, *rv)).collect(),
+    }
+}
+
+fn frame(kind: EventType, object: &Object) -> Bytes {
+    format!("{kind:?} {}/{}", object.key.namespace(), object.key.name()).into()
+}
+
+fn wrote(key: &str, rv: u64) -> Outcome {
+    Outcome::Wrote {
+        key: object(key, rv).key,
+        rv: Rv(rv),
+        labels: Some(Labels::new()),
+        may_remove: false,
+    }
+}
+
+#[test]
+fn a_revision_that_goes_backwards_ends_the_epoch_and_voids_what_was_handed_out() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.send("a", Added, "a/x", 20).unwrap();
+    let Fixture {
+        mut ledger,
+        query,
+        feed,
+        now,
+    } = fixture;
+    ledger.handle_revision(&ledger.ticket(), Rv(5));
+    assert_eq!(ledger.poll_ended(), Some((feed, Gone::Restored)));
+    assert_eq!(ledger.plan_feed(query, Rv(20), now), Err(Gone::Restored));
+
+    let ticket = ledger.ticket();
+    assert_eq!(
+        ledger.offer_cut(query, &ticket, Rv(5), now),
+        Err(Stale::BelowFloor)
+    );
+    ledger.handle_revision(&ticket, Rv(6));
+    assert_eq!(ledger.offer_cut(query, &ticket, Rv(6), now), Ok(()));
+    assert_eq!(ledger.plan_feed(query, Rv(6), now), Ok(Rv(6)));
+}
+
+#[test]
+fn a_slow_read_is_not_taken_for_a_restore() {
+    let mut fixture = Fixture::new(&["a"]);
+    let ticket = fixture.ledger.ticket();
+    fixture.send("a", Added, "a/x", 20).unwrap();
+    fixture.ledger.handle_revision(&ticket, Rv(15));
+    assert_eq!(fixture.ledger.poll_ended(), None);
+}
+
+#[test]
+fn a_deletion_with_the_objects_own_revision_is_refused() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.send("a", Added, "a/x", 11).unwrap();
+    assert_eq!(fixture.send("a", Deleted, "a/x", 11), Err(Gone::BadEvent));
+}
+
+#[test]
+fn a_bookmark_between_deletes_that_share_a_revision_hides_neither() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.send("a", Added, "a/x", 11).unwrap();
+    fixture.send("a", Added, "a/y", 12).unwrap();
+    let (mut cursor, now) = (fixture.watch(12).unwrap(), fixture.now);
+    fixture.send("a", Deleted, "a/x", 13).unwrap();
+    fixture
+        .feed()
+        .handle_bookmark(&Namespace::new("a"), Rv(13), now);
+    fixture.send("a", Deleted, "a/y", 13).unwrap();
+    assert_eq!(fixture.events(&mut cursor), ["Deleted a/x", "Deleted a/y"]);
+}
+
+#[test]
+fn a_watch_from_ahead_of_the_feed_can_resume_from_there() {
+    let mut fixture = Fixture::new(&["a", "b"]);
+    fixture.watch(12).unwrap();
+    fixture.send("b", Added, "b/x", 13).unwrap();
+    fixture.send("a", Added, "a/x", 12).unwrap();
+    let mut resumed = fixture.watch(12).unwrap();
+    assert_eq!(fixture.events(&mut resumed), ["Added b/x"]);
+}
+
+#[test]
+fn one_watch_of_all_namespaces_waits_for_no_write_but_cached_reads_do() {
+    let mut fixture = Fixture::new(&[""]);
+    let mut cursor = fixture.watch(10).unwrap();
+    fixture.compare(&snapshot(10, &[]));
+    fixture.write(1, "a/x", &wrote("a/x", 12));
+    fixture.send("", Added, "b/x", 11).unwrap();
+    assert_eq!(fixture.events(&mut cursor), ["Added b/x"]);
+    assert_eq!(fixture.owed(), Owed::Soon);
+    fixture.send("", Added, "a/x", 12).unwrap();
+    assert_eq!(fixture.owed(), Owed::Nothing);
+}
+
+#[test]
+fn a_burst_does_not_count_against_the_journal_limit() {
+    let mut fixture = Fixture::new(&["a"]);
+    let (mut cursor, now) = (fixture.watch(10).unwrap(), fixture.now);
+    fixture.ledger.set_members(members(&["a", "b"]));
+    let ticket = fixture.ledger.ticket();
+    let joined = snapshot(11, &[("b/x", 2), ("b/y", 3)]);
+    let huge = |_, _: &Object| Bytes::from(vec![b'x'; 1 << 20]);
+    let changed = fixture
+        .ledger
+        .change_feed(fixture.feed, &ticket, &joined, now, huge, now);
+    assert_eq!(changed, Ok(()));
+    fixture.send("a", Added, "a/x", 12).unwrap();
+    assert_eq!(fixture.events(&mut cursor).len(), 3);
+}
+
+#[test]
+fn cached_reads_need_no_snapshot_once_own_writes_have_come_back() {
+    let mut fixture = Fixture::new(&["a"]);
+    assert_eq!(fixture.owed(), Owed::Unknown);
+    fixture.compare(&snapshot(10, &[]));
+    assert_eq!(fixture.owed(), Owed::Nothing);
+
+    for (rv, kind, outcome) in [
+        (11, Added, wrote("a/x", 11)),
+        (12, Deleted, Outcome::Removed),
+    ] {
+        fixture.write(rv, "a/x", &outcome);
+        assert_eq!(fixture.owed(), Owed::Soon);
+        fixture.send("a", kind, "a/x", rv).unwrap();
+        assert_eq!(fixture.owed(), Owed::Nothing);
+    }
+}
+
+#[test]
+fn too_many_debts_become_one_comparison() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.compare(&snapshot(10, &[]));
+    for rv in 11..300 {
+        fixture.write(rv, "a/x", &wrote("a/x", rv));
+    }
+    assert_eq!(fixture.owed(), Owed::Unknown);
+    fixture.compare(&snapshot(299, &[("a/x", 299)]));
+    assert_eq!(fixture.owed(), Owed::Soon);
+    fixture.send("a", Added, "a/x", 299).unwrap();
+    assert_eq!(fixture.owed(), Owed::Nothing);
+}
