@@ -23,5 +23,16 @@ mod upstream;
 mod wire;
 
 fn main() -> std::process::ExitCode {
+    abort_on_panic();
     cli::main()
+}
+
+/// A task that died alone could leave a namespace silent on watches that look healthy. A dead
+/// process is safe: after the restart, every client gets a 410 and lists again.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
