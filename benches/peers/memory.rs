@@ -1,0 +1,63 @@
+//! Resident memory: idle, with a full cache, and after the feed is dropped.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::{
+    contender::{Contender, Server},
+    http::JSON,
+    lists::cached_path,
+    process::{MIB, resident},
+    results::{Bound, Results},
+    stage::Stage,
+    support::CONFIGMAPS,
+};
+
+/// Allocators give freed memory back after a delay, not at once.
+pub const SETTLE: Duration = Duration::from_secs(15);
+
+pub async fn memory(stage: &Stage, results: &mut Results) {
+    eprintln!("memory");
+    let idle_timeout = SETTLE + Duration::from_secs(2);
+    let arguments = ["--idle-timeout", &format!("{}s", idle_timeout.as_secs())];
+    let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &arguments).await;
+    let proxy = Contender::KubectlProxy.start(stage).await;
+    for server in [&nsmux, &proxy] {
+        let nothing = format!(
+            "{}?labelSelector=none",
+            CONFIGMAPS.within(&stage.namespaces[0])
+        );
+        server.endpoint.connect().await.fetch(&nothing, JSON).await;
+    }
+    sleep(SETTLE).await;
+    let idle = resident(nsmux.pid);
+    let figures = [
+        ("nsmux", idle),
+        (Contender::KubectlProxy.name(), resident(proxy.pid)),
+        ("budget", 12.0),
+    ];
+    results
+        .row("idle memory".into(), "MiB", figures)
+        .against("budget", Bound::AtMost(1.0));
+
+    let wire = nsmux
+        .endpoint
+        .connect()
+        .await
+        .fetch(&cached_path(), JSON)
+        .await as f64
+        / MIB;
+    sleep(SETTLE).await;
+    let full = resident(nsmux.pid) - idle;
+    let work = format!("memory above idle with {} objects", stage.options.objects);
+    results
+        .row(work, "MiB", [("nsmux", full), ("on the wire", wire)])
+        .against("on the wire", Bound::AtMost(1.4));
+
+    sleep(idle_timeout).await;
+    let figures = [("nsmux", resident(nsmux.pid) - idle), ("before", full)];
+    results
+        .row("the same after the feed is dropped".into(), "MiB", figures)
+        .against("before", Bound::AtMost(0.5));
+}

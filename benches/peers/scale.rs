@@ -1,0 +1,140 @@
+//! nsmux against itself, with ten times the watchers, namespaces or objects.
+
+use std::time::Instant;
+
+use crate::{
+    contender::Server,
+    fan_out::{Turn, steady},
+    http::JSON,
+    lists::cached_path,
+    memory::SETTLE,
+    process::resident,
+    results::{Bound, Results, percentile},
+    stage::{ANCHOR, Stage},
+    support::CONFIGMAPS,
+};
+
+const LINEAR: Bound = Bound::AtMost(12.0);
+const FLAT: Bound = Bound::AtMost(1.25);
+
+pub async fn watchers(stage: &Stage, results: &mut Results) {
+    let few = stage.options.most_watchers();
+    let namespaces = stage.usual_namespaces();
+    let [mut small, mut large] = [Turn::default(), Turn::default()];
+    for round in 1..=stage.options.rounds {
+        for (watchers, total) in [(few, &mut small), (few * 10, &mut large)] {
+            eprintln!("{watchers} watchers, round {round}");
+            let nsmux = Server::nsmux(stage, namespaces, &[]).await;
+            total.add(steady(stage, &nsmux, namespaces, watchers).await);
+        }
+    }
+    let mut compare =
+        |what, unit, figures| tenfold(results, few, "watchers", what, unit, figures, LINEAR);
+    compare("write to event, p50", "ms", [small.p(0.5), large.p(0.5)]);
+    compare("memory", "MiB", [small.resident, large.resident]);
+}
+
+pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
+    let few = stage.options.namespaces;
+    stage.grow_namespaces(few * 10).await;
+    // One object in each namespace, so that the namespaces are what costs.
+    let anchors = format!("{}&labelSelector={ANCHOR}", cached_path());
+    let (mut starts, mut memory) = ([Vec::new(), Vec::new()], [0.0; 2]);
+    let mut turns = [Turn::default(), Turn::default()];
+    for round in 1..=stage.options.rounds {
+        for (size, namespaces) in [stage.usual_namespaces(), &stage.namespaces]
+            .into_iter()
+            .enumerate()
+        {
+            eprintln!("{} namespaces, round {round}", namespaces.len());
+            let nsmux = Server::nsmux(stage, namespaces, &[]).await;
+            starts[size].push(time(&nsmux, &anchors, 1).await);
+            memory[size] = resident(nsmux.pid);
+            let nsmux = Server::nsmux(stage, namespaces, &[]).await;
+            turns[size].add(steady(stage, &nsmux, namespaces, 1).await);
+        }
+    }
+    let mut compare = |what, unit, figures, bound| {
+        tenfold(results, few, "namespaces", what, unit, figures, bound)
+    };
+    compare(
+        "starting a feed",
+        "ms",
+        starts.map(|mut times| percentile(&mut times, 0.5)),
+        LINEAR,
+    );
+    compare("memory", "MiB", memory, LINEAR);
+    compare(
+        "CPU per event",
+        "µs",
+        turns.map(|turn| turn.microseconds_per_delivery()),
+        FLAT,
+    );
+}
+
+pub async fn objects(stage: &mut Stage, results: &mut Results) {
+    let few = stage.options.objects;
+    let small = with_objects(stage).await;
+    stage.grow_objects(few * 10).await;
+    let large = with_objects(stage).await;
+    for (index, (what, unit)) in [
+        ("fresh list", "ms"),
+        ("cached list", "ms"),
+        ("memory", "MiB"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        tenfold(
+            results,
+            few,
+            "objects",
+            what,
+            unit,
+            [small[index], large[index]],
+            LINEAR,
+        );
+    }
+}
+
+async fn with_objects(stage: &Stage) -> [f64; 3] {
+    eprintln!("listing {} objects", stage.objects);
+    let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &[]).await;
+    let times = stage.options.rounds * 3;
+    let fresh = time(&nsmux, &CONFIGMAPS.all(), times).await;
+    time(&nsmux, &cached_path(), 1).await;
+    tokio::time::sleep(SETTLE).await;
+    [
+        fresh,
+        time(&nsmux, &cached_path(), times).await,
+        resident(nsmux.pid),
+    ]
+}
+
+/// The median, in milliseconds.
+async fn time(server: &Server, path: &str, times: usize) -> f64 {
+    let mut connection = server.endpoint.connect().await;
+    let mut samples = Vec::new();
+    for _ in 0..times {
+        let began = Instant::now();
+        connection.fetch(path, JSON).await;
+        samples.push(began.elapsed().as_secs_f64() * 1e3);
+    }
+    percentile(&mut samples, 0.5)
+}
+
+fn tenfold(
+    results: &mut Results,
+    few: usize,
+    things: &str,
+    what: &str,
+    unit: &'static str,
+    [small, large]: [f64; 2],
+    bound: Bound,
+) {
+    let tenth = format!("with {few}");
+    let work = format!("{} {things}, {what}", few * 10);
+    results
+        .row(work, unit, [("nsmux", large), (&tenth, small)])
+        .against(&tenth, bound);
+}

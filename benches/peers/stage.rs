@@ -1,0 +1,130 @@
+//! The cluster that is measured, and the writes that are sent to it.
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use crate::{
+    Options,
+    support::{Account, CONFIGMAPS, Client, Cluster, READ, rv},
+};
+
+/// One ConfigMap in each namespace has this name and label, and takes the measured writes.
+pub const ANCHOR: &str = "anchor";
+/// An event holds this, followed by its write's number in eight digits.
+pub const MARK: &str = "write-number-";
+const WRITERS: usize = 16;
+
+pub struct Stage {
+    pub options: Options,
+    pub cluster: Cluster,
+    /// Holds a Role in each namespace.
+    pub tenant: Account,
+    /// Holds a ClusterRole.
+    pub privileged: Account,
+    pub namespaces: Vec<String>,
+    pub objects: usize,
+    writer: Client,
+}
+
+impl Stage {
+    pub async fn build(options: Options) -> Self {
+        eprintln!("starting etcd and kube-apiserver");
+        let cluster = Cluster::private().await;
+        let privileged = cluster.account().await;
+        privileged.grant_cluster(&[CONFIGMAPS], READ).await;
+        let mut stage = Self {
+            tenant: cluster.account().await,
+            writer: cluster.admin().http2(),
+            namespaces: Vec::new(),
+            objects: 0,
+            privileged,
+            cluster,
+            options,
+        };
+        stage.grow_namespaces(stage.options.namespaces).await;
+        stage.grow_objects(stage.options.objects).await;
+        stage
+    }
+
+    /// The namespaces that there were before any part added more.
+    pub fn usual_namespaces(&self) -> &[String] {
+        &self.namespaces[..self.options.namespaces]
+    }
+
+    pub async fn grow_namespaces(&mut self, total: usize) {
+        let new: Vec<_> = (self.namespaces.len()..total)
+            .map(|number| format!("team-{number:05}"))
+            .collect();
+        if new.is_empty() {
+            return;
+        }
+        eprintln!("creating {} namespaces", new.len());
+        let create = async |namespace: &String| {
+            self.cluster.create_namespace(namespace, json!({})).await;
+            self.create(namespace, ANCHOR, json!({ANCHOR: ""})).await;
+        };
+        stream::iter(&new)
+            .for_each_concurrent(WRITERS, create)
+            .await;
+        self.tenant.grant(&new, &[CONFIGMAPS], READ).await;
+        self.objects += new.len();
+        self.namespaces.extend(new);
+    }
+
+    /// Fills the usual namespaces until they hold `total` objects.
+    pub async fn grow_objects(&mut self, total: usize) {
+        let namespaces = self.usual_namespaces();
+        let present = self.objects - (self.namespaces.len() - namespaces.len());
+        eprintln!("creating {} ConfigMaps", total.saturating_sub(present));
+        let create = async |number: usize| {
+            let namespace = &namespaces[number % namespaces.len()];
+            self.create(namespace, &format!("filler-{number:07}"), json!({}))
+                .await;
+            if number % 10_000 == 9_999 {
+                eprintln!("  {} of {total}", number + 1);
+            }
+        };
+        stream::iter(present..total)
+            .for_each_concurrent(WRITERS, create)
+            .await;
+        self.objects += total.saturating_sub(present);
+    }
+
+    /// Changes an anchor, straight on the API server.
+    pub async fn write(&self, namespaces: &[String], number: usize) {
+        let namespace = &namespaces[number % namespaces.len()];
+        // The salt keeps a later round's write from being a no-op.
+        let mark = format!("{MARK}{number:08}-{:08x}", fastrand::u32(..));
+        self.writer
+            .patch(
+                CONFIGMAPS,
+                namespace,
+                ANCHOR,
+                json!({"data": {"mark": mark}}),
+            )
+            .await;
+    }
+
+    pub async fn write_burst(&self, count: usize) {
+        let write = |number| self.write(self.usual_namespaces(), number);
+        stream::iter(0..count)
+            .for_each_concurrent(WRITERS, write)
+            .await;
+    }
+
+    pub async fn revision(&self) -> u64 {
+        rv(&self
+            .writer
+            .list(&format!("{}?limit=1", CONFIGMAPS.all()))
+            .await)
+    }
+
+    async fn create(&self, namespace: &str, name: &str, labels: serde_json::Value) {
+        let payload: String = std::iter::repeat_with(fastrand::alphanumeric)
+            .take(self.options.object_size)
+            .collect();
+        let object =
+            json!({"metadata": {"name": name, "labels": labels}, "data": {"payload": payload}});
+        self.writer.create(CONFIGMAPS, namespace, object).await;
+    }
+}
