@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response, StatusCode, Uri};
 
-use super::{Caller, forward, merged, reply, write};
+use super::{Caller, forward, local::Local, merged, reply, review, write};
 use crate::{
     feed::{Feeds, Report},
     sets::{Sets, View},
@@ -20,6 +20,7 @@ pub struct Router {
     discovery: Discovery,
     sets: Sets,
     feeds: Arc<Feeds>,
+    local: Local,
     max_object_bytes: usize,
 }
 
@@ -30,6 +31,7 @@ impl Router {
             discovery: parts.discovery.clone(),
             sets: parts.sets.clone(),
             max_object_bytes: parts.limits.max_object_bytes,
+            local: Local::new(&parts),
             feeds: Feeds::start(parts),
         }
     }
@@ -62,6 +64,11 @@ impl Router {
         let own = matches!(caller, Caller::Own);
         if own && request.method() == Method::GET && path.is_cluster_collection() {
             return Box::pin(self.collection(&view, &set, &path, request)).await;
+        }
+        if own && review::is_review(request.method(), &path) {
+            count("forwarded");
+            let review = review::handle(&self.upstream, &self.discovery, &view, &set, request);
+            return Ok(Box::pin(review).await.unwrap_or_else(reply));
         }
         // Whoever writes, the watchers must not see the write overtaken.
         let write = write::begin(&self.feeds, &path, &request);
@@ -108,6 +115,7 @@ impl Router {
                 .await
                 .unwrap_or_else(reply));
         }
+        let mut narrowed = request.uri().clone();
         if let Some(kind) = view.cluster_kind(&resource) {
             let selectors = [
                 ("labelSelector", &kind.label_selector),
@@ -117,10 +125,12 @@ impl Router {
                 .into_iter()
                 .filter(|(_, selector)| !selector.is_empty())
             {
-                *request.uri_mut() = narrow(request.uri(), name, selector)?;
+                narrowed = narrow(&narrowed, name, selector)?;
             }
         }
-        Ok(self.forward(Caller::Own, request).await)
+        self.local
+            .list_or_watch(set, &resource, path, request, narrowed)
+            .await
     }
 
     async fn confine(
@@ -182,12 +192,12 @@ fn narrow(uri: &Uri, name: &str, selector: &str) -> Result<Uri, Status> {
     with_query(uri.path(), Some(&format!("{first}&{query}")))
 }
 
-fn with_query(path: &str, query: Option<&str>) -> Result<Uri, Status> {
+pub(super) fn with_query(path: &str, query: Option<&str>) -> Result<Uri, Status> {
     let target = query.map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     Uri::try_from(target)
         .map_err(|error| Status::bad_request(format!("the request's URL cannot be used: {error}")))
 }
 
-fn count(answer: &str) {
+pub(super) fn count(answer: &str) {
     METRICS.requests.with_label_values(&[answer]).inc();
 }

@@ -209,6 +209,12 @@ impl FieldSelector {
         self.0.iter().map(|term| term.field.as_str())
     }
 
+    /// The value that it demands of a field.
+    pub fn required(&self, field: &str) -> Option<&str> {
+        let term = self.0.iter().find(|term| term.equal && term.field == field);
+        term.map(|term| term.value.as_str())
+    }
+
     /// Judges by the fields that `lookup` knows. `None` if the answer hangs on another.
     pub fn matches<'a>(&self, lookup: impl Fn(&str) -> Option<&'a str>) -> Option<bool> {
         let mut verdict = Some(true);

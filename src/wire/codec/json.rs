@@ -127,6 +127,13 @@ fn row<'a>(layout: &Layout, scanner: &mut Scanner<'a>) -> Result<Found<'a>, Deco
     Ok(found(scanner, meta, span, cut, b""))
 }
 
+pub fn lone_item<'a>(layout: &Layout, json: &'a [u8]) -> Result<Found<'a>, DecodeError> {
+    Scanner::document(json, |scanner| match layout.encoding.shape {
+        Shape::Table(..) => row(layout, scanner),
+        _ => item(layout, scanner),
+    })
+}
+
 pub fn list(layout: &Layout, body: &[u8]) -> Result<FoundList, DecodeError> {
     let is_table = matches!(layout.encoding.shape, Shape::Table(..));
     let (mut style, mut meta, mut objects) = (ListStyle::default(), Metadata::default(), None);

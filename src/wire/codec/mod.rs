@@ -133,6 +133,18 @@ impl Codec {
         })
     }
 
+    /// One object in JSON, or one row of a Table.
+    pub fn decode_json_item(&self, json: &[u8]) -> Result<Object, DecodeError> {
+        let json = one_line(json)?;
+        self.0.keep_item(json::lone_item(&self.0, &json)?)
+    }
+
+    /// The inverse: an object as it stands in a JSON list.
+    pub fn json_item(object: &Object) -> Vec<u8> {
+        let opening = if json::is_tail(&object.body) { "{" } else { "" };
+        [opening.as_bytes(), &object.body].concat()
+    }
+
     pub fn frames(&self) -> Frames {
         Frames::new(self.0.encoding.format, self.0.max_object_bytes)
     }

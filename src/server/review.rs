@@ -1,0 +1,311 @@
+//! Makes a SelfSubjectAccessReview say yes exactly when nsmux would serve the list or watch.
+//!
+//! Upstream always answers first. Its reply repeats the question, checked and in the encoding that
+//! the client wants, so nsmux only reads that reply and, where it knows better, swaps the verdict.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{Method, Request, Response, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Caller, forward, local};
+use crate::{
+    merge::Namespace,
+    sets::{Members, Scope, View},
+    upstream::{self, Body, Discovery, Identity, SendError, Upstream, full},
+    wire::{
+        FieldSelector, Path, Resource, Status,
+        proto::{self, Envelope},
+    },
+};
+
+const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const REVIEWS_AT_ONCE: usize = 32;
+/// Above the API server's own limit on a request, which a reply repeats.
+const MAX_REVIEW_BYTES: usize = 8 << 20;
+
+pub fn is_review(method: &Method, path: &Path) -> bool {
+    method == Method::POST
+        && path.group == "authorization.k8s.io"
+        && path.resource == "selfsubjectaccessreviews"
+        && path.is_cluster_collection()
+}
+
+/// Answers a review that is made as nsmux's own identity.
+pub async fn handle(
+    upstream: &Upstream,
+    discovery: &Discovery,
+    view: &View,
+    set: &str,
+    mut request: Request<Body>,
+) -> Result<Response<Body>, Status> {
+    request.headers_mut().remove(header::ACCEPT_ENCODING);
+    let response = forward(upstream, Caller::Own, request).await;
+    if !response.status().is_success() {
+        return Ok(response);
+    }
+    let (mut head, body) = response.into_parts();
+    let mut body = read(body).await?;
+    if let Some(review) = Review::decode(&body)
+        && let Some(resource) = review.attributes.collection(upstream, discovery).await?
+        && let Some(verdict) = judge(upstream, view, set, &resource, &review).await?
+        && let Some(changed) = verdict.written_into(&body)
+    {
+        head.headers.remove(header::CONTENT_LENGTH);
+        body = changed.into();
+    }
+    Ok(Response::from_parts(head, full(body)))
+}
+
+/// `None` if upstream's verdict stands.
+async fn judge(
+    upstream: &Upstream,
+    view: &View,
+    set: &str,
+    resource: &Resource,
+    review: &Review,
+) -> Result<Option<Verdict>, Status> {
+    let asked = &review.attributes;
+    if review.allowed && asked.verb == "list" {
+        return Ok(None);
+    }
+    if resource.namespaced {
+        let Some(scope) = view.scope(set, resource) else {
+            return Ok(None);
+        };
+        let verdict = judge_merged(upstream, &scope, resource, asked).await?;
+        return Ok(Some(verdict));
+    }
+    if view.virtual_namespaces() && local::is_namespaces(resource) {
+        // Only a list can tell which all the namespaces are.
+        let allowed = matches!(view.members(set), Some(Members::Named(_)))
+            || ask(upstream, &asked.narrowed("list", &Namespace::all())).await?;
+        let reason = "nsmux shows the members of its set as namespaces".into();
+        return Ok(Some(Verdict { allowed, reason }));
+    }
+    let stands_in = !review.allowed && local::has_stand_in(view, resource, &asked.verb);
+    Ok(stands_in.then(|| Verdict {
+        allowed: true,
+        reason: format!("nsmux stands in for {resource}"),
+    }))
+}
+
+async fn judge_merged(
+    upstream: &Upstream,
+    scope: &Scope,
+    resource: &Resource,
+    asked: &Attributes,
+) -> Result<Verdict, Status> {
+    let mut asked = asked.clone();
+    // RBAC takes a selector on the name for a request by that name.
+    let fields = FieldSelector::parse(&scope.field_selector).unwrap_or_default();
+    if let Some(name) = fields.required("metadata.name") {
+        asked.name = name.into();
+    }
+    let asked = &asked;
+    let mut answers = stream::iter(scope.namespaces.iter().cloned().collect::<Vec<_>>())
+        .map(|namespace| async move { refusal(upstream, asked, &namespace).await })
+        .buffered(REVIEWS_AT_ONCE);
+    let mut refused = None;
+    while let Some(answer) = answers.next().await {
+        refused = answer?;
+        // One yes settles it if forbidden namespaces are skipped; otherwise one no does.
+        if refused.is_none() == scope.skip_forbidden {
+            break;
+        }
+    }
+    Ok(Verdict {
+        allowed: refused.is_none(),
+        reason: match refused {
+            None => format!("nsmux merges {resource} from the namespaces of its set"),
+            Some(Attributes {
+                verb, namespace, ..
+            }) if !namespace.is_empty() => {
+                format!("nsmux may not {verb} {resource} in namespace {namespace:?}")
+            }
+            Some(Attributes { verb, .. }) => {
+                format!("nsmux may not {verb} {resource} in all namespaces")
+            }
+        },
+    })
+}
+
+/// The first right that is lacking in a namespace. A merged watch begins with a list.
+async fn refusal(
+    upstream: &Upstream,
+    asked: &Attributes,
+    namespace: &Namespace,
+) -> Result<Option<Attributes>, Status> {
+    let verbs = if asked.verb == "watch" { 2 } else { 1 };
+    for verb in ["list", "watch"].into_iter().take(verbs) {
+        let needed = asked.narrowed(verb, namespace);
+        if !ask(upstream, &needed).await? {
+            return Ok(Some(needed));
+        }
+    }
+    Ok(None)
+}
+
+async fn ask(upstream: &Upstream, attributes: &Attributes) -> Result<bool, Status> {
+    let question = json!({"spec": {"resourceAttributes": attributes}});
+    let request = Request::post(REVIEWS)
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(full(question.to_string()))
+        .map_err(|error| Status::internal(error.to_string()))?;
+    let body = successful(upstream.send(Identity::Own, request).await).await?;
+    let review = Review::decode(&body).ok_or_else(|| unreadable("it is no review"))?;
+    Ok(review.allowed)
+}
+
+/// Empty for a group that does not exist, such as `*`.
+async fn versions_of(upstream: &Upstream, group: &str) -> Result<Vec<String>, Status> {
+    let body = successful(upstream.get("/apis", "application/json").await).await?;
+    let list: APIGroupList = serde_json::from_slice(&body).map_err(unreadable)?;
+    let groups = list.groups.into_iter().filter(|known| known.name == group);
+    let versions = groups.flat_map(|group| group.versions);
+    Ok(versions.map(|version| version.version).collect())
+}
+
+async fn successful(response: Result<Response<Body>, SendError>) -> Result<Bytes, Status> {
+    let (head, body) = response.map_err(|error| error.status())?.into_parts();
+    let body = read(body).await?;
+    if !head.status.is_success() {
+        return Err(Status::from_reply(head.status, &head.headers, &body));
+    }
+    Ok(body)
+}
+
+async fn read(body: Body) -> Result<Bytes, Status> {
+    let body = upstream::read(body, MAX_REVIEW_BYTES).await;
+    body.map_err(unreadable)
+}
+
+fn unreadable(why: impl std::fmt::Display) -> Status {
+    Status::bad_gateway(format!(
+        "nsmux cannot read the API server's reply during an access review: {why}"
+    ))
+}
+
+/// `ResourceAttributes`, in the order of its protobuf fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Attributes {
+    namespace: String,
+    verb: String,
+    group: String,
+    version: String,
+    resource: String,
+    subresource: String,
+    name: String,
+}
+
+impl Attributes {
+    /// The resource, if this is about a list or watch at cluster scope that it supports.
+    async fn collection(
+        &self,
+        upstream: &Upstream,
+        discovery: &Discovery,
+    ) -> Result<Option<Arc<Resource>>, Status> {
+        let is_collection = self.namespace.is_empty() && self.subresource.is_empty();
+        if !is_collection || !matches!(self.verb.as_str(), "list" | "watch") {
+            return Ok(None);
+        }
+        let versions = match (self.group.as_str(), self.version.as_str()) {
+            ("", _) => vec!["v1".into()],
+            (group, "" | "*") => versions_of(upstream, group).await?,
+            (_, version) => vec![version.into()],
+        };
+        for version in versions {
+            let found = discovery.resource(&self.group, &version, &self.resource);
+            if let Some(resource) = found.await? {
+                return Ok(resource.supports(&self.verb).then_some(resource));
+            }
+        }
+        Ok(None)
+    }
+
+    fn narrowed(&self, verb: &str, namespace: &Namespace) -> Self {
+        Self {
+            verb: verb.into(),
+            namespace: namespace.to_string(),
+            ..self.clone()
+        }
+    }
+}
+
+const SPEC_FIELD: u8 = 2;
+const STATUS_FIELD: u8 = 3;
+/// Of the spec.
+const ATTRIBUTES_FIELD: u8 = 1;
+/// Of the status.
+const ALLOWED_FIELD: u8 = 1;
+const REASON_FIELD: u8 = 2;
+
+/// An answered review.
+struct Review {
+    attributes: Attributes,
+    allowed: bool,
+}
+
+impl Review {
+    fn decode(body: &[u8]) -> Option<Self> {
+        let Ok(Envelope { message, .. }) = Envelope::open(body) else {
+            let review: Value = serde_json::from_slice(body).ok()?;
+            return Some(Self {
+                attributes: Attributes::deserialize(review.pointer("/spec/resourceAttributes")?)
+                    .ok()?,
+                allowed: review.pointer("/status/allowed")?.as_bool()?,
+            });
+        };
+        let attributes =
+            proto::get(proto::get(message, SPEC_FIELD).ok()?, ATTRIBUTES_FIELD).ok()?;
+        let text = |number| proto::get_text(attributes, number).ok().map(String::from);
+        let mut status = proto::fields(proto::get(message, STATUS_FIELD).ok()?).flatten();
+        Some(Self {
+            attributes: Attributes {
+                namespace: text(1)?,
+                verb: text(2)?,
+                group: text(3)?,
+                version: text(4)?,
+                resource: text(5)?,
+                subresource: text(6)?,
+                name: text(7)?,
+            },
+            allowed: status.any(|field| field.number == ALLOWED_FIELD && field.varint() == Ok(1)),
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct Verdict {
+    allowed: bool,
+    reason: String,
+}
+
+impl Verdict {
+    /// The review in `body`, with this for its status.
+    fn written_into(&self, body: &[u8]) -> Option<Vec<u8>> {
+        let Ok(envelope) = Envelope::open(body) else {
+            let mut review: Value = serde_json::from_slice(body).ok()?;
+            *review.get_mut("status")? = json!(self);
+            return Some(format!("{review}\n").into());
+        };
+        let (mut message, mut status) = (Vec::new(), Vec::new());
+        proto::put_number(&mut status, ALLOWED_FIELD, self.allowed.into());
+        proto::put(&mut status, REASON_FIELD, &self.reason);
+        proto::put_all_but(&mut message, STATUS_FIELD, envelope.message).ok()?;
+        proto::put(&mut message, STATUS_FIELD, status);
+        let message = &message;
+        Some(
+            Envelope {
+                message,
+                ..envelope
+            }
+            .seal(),
+        )
+    }
+}
