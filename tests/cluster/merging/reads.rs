@@ -78,7 +78,8 @@ async fn warm_up(scene: &Scene, query: &str) {
 
 #[tokio::test]
 async fn cached_polling_costs_the_api_server_nothing() {
-    let scene = Scene::start(&[CACHED]).await;
+    // Past that wait a poll does ask upstream, which a slow machine must not cause.
+    let scene = Scene::start(&[CACHED, "--write-wait=10m"]).await;
     scene.create(&scene.a, "old").await;
     warm_up(&scene, "").await;
 

@@ -10,9 +10,9 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::support::{CONFIGMAPS, Client, Method};
 
-const WRITERS: u32 = 4;
+const WRITERS: u32 = 8;
 /// For each writer and namespace, so that the number of objects has a bound.
-const NAMES: usize = 5;
+const NAMES: usize = 3;
 
 pub struct Writers {
     running: Arc<RwLock<()>>,
