@@ -88,12 +88,14 @@ async fn cached_polling_costs_the_api_server_nothing() {
     until("a poll to show another writer's object", shown).await;
     let client = &scene.client;
     for round in 0..10 {
-        client.create(CONFIGMAPS, &scene.b, named("own")).await;
-        assert_eq!(names(&scene.list("").await), ["old", "own", "theirs"]);
+        // Reusing a deleted name does cost one read: that ADDED could be the old object's.
+        let own = &format!("own-{round}");
+        client.create(CONFIGMAPS, &scene.b, named(own)).await;
+        assert_eq!(names(&scene.list("").await), ["old", own, "theirs"]);
         let patch = json!({"data": {"round": round.to_string()}});
-        let patched = client.patch(CONFIGMAPS, &scene.b, "own", patch).await;
+        let patched = client.patch(CONFIGMAPS, &scene.b, own, patch).await;
         assert_eq!(rv(&items(&scene.list("").await)[1]), rv(&patched));
-        client.delete(CONFIGMAPS, &scene.b, "own").await;
+        client.delete(CONFIGMAPS, &scene.b, own).await;
         assert_eq!(names(&scene.list("limit=500").await), ["old", "theirs"]);
     }
     let mut streamed = scene.watch(STREAMING_LIST).await;
