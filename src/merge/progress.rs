@@ -14,6 +14,8 @@ pub struct Progress {
 struct Mark {
     /// Every event up to here has been taken in.
     through: Rv,
+    /// The revision of the list that the namespace began with, which shows all its deletes.
+    listed: Rv,
     /// Deletes can share a revision, so one of them does not show that the revision is complete.
     /// These two tell a repeat from a sibling.
     last_delete: Rv,
@@ -25,6 +27,7 @@ impl Progress {
         self.slowest_first.insert((through, namespace.clone()));
         let mark = Mark {
             through,
+            listed: through,
             last_delete: Rv(0),
             deleted: HashSet::new(),
         };
@@ -73,7 +76,7 @@ impl Progress {
             return self.advance(namespace, rv);
         }
         // A delete at the mark itself can be new: a bookmark may come between two siblings.
-        if rv < mark.through.max(mark.last_delete) {
+        if rv <= mark.listed || rv < mark.through.max(mark.last_delete) {
             return false;
         }
         if rv > mark.last_delete {

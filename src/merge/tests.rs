@@ -182,6 +182,13 @@ fn a_bookmark_between_deletes_that_share_a_revision_hides_neither() {
 }
 
 #[test]
+fn a_deletion_that_the_first_list_showed_is_not_sent_again() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.send("a", Deleted, "a/x", 10).unwrap();
+    assert_eq!(fixture.feed().poll_tally().released, 0);
+}
+
+#[test]
 fn a_watch_from_ahead_of_the_feed_can_resume_from_there() {
     let mut fixture = Fixture::new(&["a", "b"]);
     fixture.watch(12).unwrap();
@@ -202,6 +209,22 @@ fn one_watch_of_all_namespaces_waits_for_no_write_but_cached_reads_do() {
     assert_eq!(fixture.owed(), Owed::Soon);
     fixture.send("", Added, "a/x", 12).unwrap();
     assert_eq!(fixture.owed(), Owed::Nothing);
+}
+
+#[test]
+fn no_cut_is_served_while_the_feed_is_paused() {
+    let Fixture {
+        mut ledger,
+        query,
+        now,
+        ..
+    } = Fixture::new(&["a"]);
+    ledger.set_members(members(&["a", "b"]));
+    let ticket = ledger.ticket();
+    assert_eq!(
+        ledger.offer_cut(query, &ticket, Rv(11), now),
+        Err(Stale::Members)
+    );
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl Schedule {
             let choice = self.pick(&moves);
             self.make(choice);
         }
-        let points: Vec<_> = (0..3).filter_map(|_| self.earlier_point()).collect();
+        let points = self.earlier_points();
         self.world.come_to_rest(points);
     }
 
@@ -221,14 +221,20 @@ impl Schedule {
         }
     }
 
-    /// Any moment at which a client could have been cut off.
-    fn earlier_point(&mut self) -> Option<Point> {
-        let exchanges = &self.world.record.exchanges;
-        let exchange = self.rng.choice(exchanges.len() / 3..exchanges.len())?;
-        let items = &exchanges[exchange].items;
-        self.world
-            .record
-            .point(exchange, self.rng.usize(..=items.len()))
+    /// A few of the moments at which a client could have been cut off.
+    fn earlier_points(&mut self) -> Vec<Point> {
+        let record = &self.world.record;
+        let mut points = Vec::new();
+        for (index, exchange) in record.exchanges.iter().enumerate() {
+            // A resume stood at its first point before, as the last of an earlier exchange.
+            let first = usize::from(exchange.listing().is_none());
+            points.extend(
+                (first..=exchange.items.len()).filter_map(|items| record.point(index, items)),
+            );
+        }
+        self.rng.shuffle(&mut points);
+        points.truncate(6);
+        points
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
