@@ -261,6 +261,8 @@ impl Upstream {
         let mut renewed = self.0.renewed.lock().await;
         let is_due = renewed.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE);
         if is_due && Arc::ptr_eq(refused, &self.own()) {
+            // Set before and after: this request may be cancelled, and a plugin may be slow.
+            *renewed = Some(Instant::now());
             let loaded = Credentials::load(self.0.config.clone()).await;
             *renewed = Some(Instant::now());
             match loaded {

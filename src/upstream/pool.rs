@@ -30,6 +30,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 /// How long a request waits for a dial while the server is known to be unreachable.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(1);
+/// A failed dial that is older than this says nothing about the next.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 /// Below the API server's 90 s, so that a write never races with its closing a connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 const MAX_PARALLEL_DIALS: usize = 16;
@@ -176,6 +178,7 @@ impl Pool {
         state: &mut State,
     ) -> impl Future<Output = Result<(), SendError>> + use<> {
         let outage = state.outage.clone();
+        let outage = outage.filter(|(_, at)| at.elapsed() < OUTAGE_MEMORY);
         let not_before = outage.as_ref().map(|(_, at)| *at + REDIAL_PAUSE);
         let dial = state.dial.get_or_insert_with(|| {
             let task = tokio::spawn(self.clone().replenish(not_before));

@@ -12,6 +12,7 @@ use kube_client::{
     Config,
     config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use secrecy::{ExposeSecret, SecretString};
 
 /// Names the cluster extension that marks a kubeconfig as written by nsmux.
 pub const OWN_EXTENSION: &str = "nsmux";
@@ -88,6 +89,7 @@ impl Source {
             })
             .map_err(explain)?;
         let name = context
+            .filter(|name| !name.is_empty())
             .or_else(|| kubeconfig.current_context.clone())
             .filter(|name| !name.is_empty())
             .context("it has no current context; pass --context")?;
@@ -129,6 +131,7 @@ impl Source {
             // Makes kube read the file again when the CA rotates.
             config.root_cert_file = cluster.certificate_authority.map(PathBuf::from);
         }
+        config.auth_info.token = tidy_token(config.auth_info.token.take())?;
         // Piped input belongs to the command that nsmux runs, not to a plugin.
         if let Some(exec) = &mut config.auth_info.exec
             && !std::io::stdin().is_terminal()
@@ -159,6 +162,17 @@ fn default_files() -> anyhow::Result<Vec<PathBuf>> {
         );
     }
     Ok(files)
+}
+
+/// kube panics on a token that cannot be a header, as one with a YAML block's last newline.
+fn tidy_token(token: Option<SecretString>) -> anyhow::Result<Option<SecretString>> {
+    let token = token
+        .as_ref()
+        .map_or("", |token| token.expose_secret().trim());
+    if token.contains(|c: char| c.is_ascii_control()) {
+        bail!("its token holds more than one line");
+    }
+    Ok((!token.is_empty()).then(|| token.into()))
 }
 
 fn names(files: &[PathBuf]) -> String {

@@ -29,6 +29,10 @@ async fn a_bad_kubeconfig_ends_the_start_with_one_message_that_quotes_no_token()
         (scratch().join("absent"), "No such file"),
         (file("empty", ""), "no current context"),
         (
+            tenant.kubeconfig_as(json!({"token": "hunter2\nmore"})),
+            "more than one line",
+        ),
+        (
             file("broken", "users:\n- user: {token: hunter2\n  name: ["),
             "malformed at line",
         ),

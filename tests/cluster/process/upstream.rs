@@ -54,6 +54,17 @@ async fn a_rotated_token_file_is_taken_up() {
 }
 
 #[tokio::test]
+async fn an_inline_token_may_end_with_a_newline_and_an_empty_context_means_the_current() {
+    let tenant = Tenant::new().await;
+    let kubeconfig = tenant.kubeconfig_as(json!({"token": format!("{}\n", tenant.account.token)}));
+    assert_works(
+        &tenant,
+        tenant.nsmux_on(kubeconfig).env("NSMUX_CONTEXT", ""),
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn a_client_certificate_identifies_nsmux() {
     let tenant = Tenant::new().await;
     let nsmux = tenant.nsmux_on(tenant.certificate_kubeconfig("carol", &[]));
