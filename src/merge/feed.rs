@@ -124,6 +124,11 @@ impl Feed {
         self.journal.evict_due(now);
     }
 
+    /// Evicts as the journal's limit does, but down to `bytes` and only once.
+    pub fn trim_journal(&mut self, bytes: usize) {
+        self.journal.trim(bytes);
+    }
+
     pub fn poll_timeout(&self) -> Option<Instant> {
         let capped = self.rules.order == Order::Arrival && !self.is_paused();
         let oldest = self.sequencer.oldest_arrival().filter(|_| capped);

@@ -117,7 +117,12 @@ impl Journal {
             self.evictions
                 .push_back((now + DISORDER_LIFETIME, self.end()));
         }
-        while self.bytes > self.limit && self.entries.len() > 1 {
+        self.trim(self.limit);
+    }
+
+    /// Evicts the oldest entries until the changes take at most `bytes`. The newest entry stays.
+    pub fn trim(&mut self, bytes: usize) {
+        while self.bytes > bytes && self.entries.len() > 1 {
             self.evict_first();
         }
     }

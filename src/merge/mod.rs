@@ -21,7 +21,7 @@ mod tests;
 mod write;
 
 pub use debts::Owed;
-pub use feed::{ChangeBlocked, Feed, Tally};
+pub use feed::{ChangeBlocked, Feed};
 pub use journal::{Cursor, Delivery};
 pub use ledger::{FeedId, Ledger, QueryId, Stale, Ticket};
 pub use object::{

@@ -228,6 +228,18 @@ fn no_cut_is_served_while_the_feed_is_paused() {
 }
 
 #[test]
+fn a_trimmed_journal_keeps_its_newest_entry_and_then_grows_again() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.send("a", Added, "a/x", 11).unwrap();
+    fixture.send("a", Added, "a/y", 12).unwrap();
+    fixture.feed().trim_journal(0);
+    fixture.send("a", Added, "a/z", 13).unwrap();
+    assert_eq!(fixture.watch(11).err(), Some(Gone::Evicted));
+    let mut cursor = fixture.watch(12).unwrap();
+    assert_eq!(fixture.events(&mut cursor), ["Added a/z"]);
+}
+
+#[test]
 fn a_burst_does_not_count_against_the_journal_limit() {
     let mut fixture = Fixture::new(&["a"]);
     let (mut cursor, now) = (fixture.watch(10).unwrap(), fixture.now);

@@ -22,13 +22,14 @@ enum Move {
     Disconnect,
     Time,
     Expiry,
+    Trim,
     SetChange,
     Restart,
 }
 
 /// Each move's weight, and one schedule in how many has it at all. A schedule with every fault
 /// would be all 410s, behind which a loss could hide.
-const MOVES: [(Move, usize, u32); 9] = [
+const MOVES: [(Move, usize, u32); 10] = [
     (Move::Write, 18, 1),
     (Move::OwnWrite, 22, 2),
     (Move::Upstream, 26, 1),
@@ -36,6 +37,7 @@ const MOVES: [(Move, usize, u32); 9] = [
     (Move::Disconnect, 7, 1),
     (Move::Time, 4, 2),
     (Move::Expiry, 2, 3),
+    (Move::Trim, 3, 5),
     (Move::SetChange, 3, 2),
     (Move::Restart, 1, 3),
 ];
@@ -132,6 +134,7 @@ impl Schedule {
             (Move::Expiry, _) => Step::Compact(self.rng.u64(..4)),
             (Move::SetChange, 0..7) => Step::SetMembers(Set(self.world.set().0 ^ (1 << space.0))),
             (Move::SetChange, _) => Step::SetMembers(Set(self.rng.u8(..1 << self.spaces))),
+            (Move::Trim, _) => Step::Trim(selector, self.rng.usize(..300)),
             (Move::Restart, _) => Step::Restart,
         };
         self.world.step(step);

@@ -50,6 +50,8 @@ pub enum Step {
     /// Opens the second watch of a lagging namespace, or else has it deliver.
     Prod(Selector, Space),
     EndEpoch(Selector, Gone),
+    /// Memory runs short, and the journal is cut down to this many bytes.
+    Trim(Selector, usize),
     SetMembers(Set),
     AdvanceChange(Selector),
 
@@ -151,6 +153,9 @@ impl World {
             Step::Bookmark(selector, space) => self.deliver_bookmark(selector, space),
             Step::Reconnect(selector, space) => self.reconnect(selector, space),
             Step::EndEpoch(selector, cause) => self.end_epoch(selector, cause),
+            Step::Trim(selector, bytes) => {
+                self.with_feed(selector, |feed, _| feed.trim_journal(bytes))
+            }
             Step::SetMembers(set) => self.set_members(set),
             Step::Ask(client, ask) => self.ask(client, ask),
             Step::Remind(client) => self.remind(client),
