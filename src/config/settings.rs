@@ -201,14 +201,6 @@ impl Settings {
         ClusterKinds::new(self, catalog).when_forbidden(resource)
     }
 
-    /// Whether the settings mean nothing without a catalog.
-    pub fn names_kinds(&self) -> bool {
-        self.sets.values().any(|set| !set.kinds.is_empty())
-            || !(self.cluster_kinds.is_empty()
-                && self.empty.is_empty()
-                && self.static_objects.is_empty())
-    }
-
     /// Whether any set depends on the cluster's Namespace objects.
     pub fn follows_namespaces(&self) -> bool {
         self.sets.values().any(|set| {

@@ -48,6 +48,7 @@ struct Cluster {
 }
 
 /// Settings, with all that they need from the cluster.
+#[derive(Clone)]
 struct Active {
     settings: Settings,
     catalog: Catalog,
@@ -125,16 +126,21 @@ impl Cluster {
         }
     }
 
+    /// Reuses what `previous` has learnt, so that most reloads need no request.
     async fn activate(
         &self,
         settings: Settings,
-        follower: Option<Follower>,
+        previous: Option<Active>,
     ) -> Result<Active, Failure> {
-        let catalog = if settings.names_kinds() {
-            self.catalog().await?
-        } else {
-            Catalog::default()
-        };
+        let (mut catalog, follower) = previous
+            .map(|active| (active.catalog, active.follower))
+            .unwrap_or_default();
+        if !settings
+            .check_kinds(&catalog)
+            .is_ok_and(|unknown| unknown.is_empty())
+        {
+            catalog = self.catalog().await?;
+        }
         let unknown_kinds = settings.check_kinds(&catalog)?;
         let follower = match follower {
             _ if !settings.follows_namespaces() => None,
@@ -240,10 +246,10 @@ impl Reloader {
     }
 
     fn attempt(&self, settings: Settings, delay: Duration) -> Attempt {
-        let (cluster, follower) = (self.cluster.clone(), self.active.follower.clone());
+        let (cluster, previous) = (self.cluster.clone(), self.active.clone());
         Box::pin(async move {
             sleep(delay).await;
-            let outcome = cluster.activate(settings.clone(), follower).await;
+            let outcome = cluster.activate(settings.clone(), Some(previous)).await;
             (settings, outcome)
         })
     }
