@@ -36,6 +36,11 @@ const RETRY: Duration = Duration::from_secs(2);
 enum Failure {
     #[error(transparent)]
     Settings(#[from] Problems),
+    /// Clients at `/` would resume in one set from the resourceVersions of another, unawares.
+    #[error(
+        "the default set would change from {old} to {new}, which needs a restart; to move clients at / now, change the namespaces of {old}"
+    )]
+    DefaultSet { old: String, new: String },
     /// May pass with no change to the files.
     #[error("{}", .0.message)]
     Cluster(Status),
@@ -132,6 +137,14 @@ impl Cluster {
         settings: Settings,
         previous: Option<Active>,
     ) -> Result<Active, Failure> {
+        if let Some(Active { settings: old, .. }) = &previous
+            && old.default_set != settings.default_set
+        {
+            return Err(Failure::DefaultSet {
+                old: old.default_set.clone(),
+                new: settings.default_set,
+            });
+        }
         let (mut catalog, follower) = previous
             .map(|active| (active.catalog, active.follower))
             .unwrap_or_default();

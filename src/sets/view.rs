@@ -81,7 +81,7 @@ impl View {
         }
     }
 
-    /// The set that is served at `/`.
+    /// The set that is served at `/`. No reload changes which one that is.
     pub fn default_set(&self) -> &str {
         &self.default_set
     }

@@ -78,20 +78,17 @@ async fn a_reload_adds_and_removes_sets_and_their_contexts() {
 }
 
 #[tokio::test]
-async fn a_watch_at_the_root_does_not_stay_on_a_former_default_set() {
-    let (_cluster, account, [a, b]) = seeded(["a", "b"]).await;
-    let with = |default: &str| json!({"defaultSet": default, "sets": {"one": {"namespaces": [a]}, "two": {"namespaces": [b]}}});
-    let config = File::config(with("one"));
-    let nsmux = serve(&account, &["--config", config.path()]).await;
-    // The other set's feed is older, so it would accept the root watcher's resourceVersion.
-    let (_, _other) = list_and_watch(&nsmux.client().under("/sets/two"), CONFIGMAPS).await;
-    let list = nsmux.client().list(&CONFIGMAPS.all()).await;
-    let resume = format!("{}?watch=1&resourceVersion={}", CONFIGMAPS.all(), rv(&list));
-    let mut watch = nsmux.client().watch(&resume).await;
+async fn a_reload_cannot_put_another_set_at_the_root() {
+    let (cluster, account, [a, b]) = seeded(["a", "b"]).await;
+    let sets = json!({"one": {"namespaces": [a]}, "two": {"namespaces": [b]}});
+    let config = File::config(json!({"defaultSet": "one", "sets": sets}));
+    let mut nsmux = serve(&account, &["--config", config.path()]).await;
+    let (_, mut watch) = list_and_watch(&nsmux.client(), CONFIGMAPS).await;
 
-    config.write(with("two"));
-    assert_eq!(watch.next_change().await.summary(), "ERROR 410");
-    let mut resumed = nsmux.client().watch(&resume).await;
-    assert_eq!(resumed.next_change().await.summary(), "ERROR 410");
+    config.write(json!({"defaultSet": "two", "sets": sets}));
+    nsmux.logged("from one to two, which needs a restart").await;
+    until_metric(&nsmux, "nsmux_config_valid", &[], 0.0).await;
+    expect_live(&cluster, &mut watch, &a).await;
+    nsmux.restart().await;
     assert_eq!(listed(&nsmux.client(), CONFIGMAPS).await, seeds([&b]));
 }
