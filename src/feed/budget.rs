@@ -78,6 +78,10 @@ impl Budget {
         Ok(charge)
     }
 
+    pub fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
     pub fn no_charge(self: &Arc<Self>) -> Charge {
         Charge {
             budget: self.clone(),

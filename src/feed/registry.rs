@@ -50,6 +50,13 @@ pub(super) struct Context {
 }
 
 impl Context {
+    /// What a journal must shrink to while memory is short. Old events are worth less than room
+    /// for objects and lists, so the journals then share a quarter of the cache.
+    pub fn journal_ration(&self) -> Option<usize> {
+        let most = self.parts.limits.max_cache_bytes;
+        (self.bytes.used() > most / 2).then(|| most / 4 / self.feeds.used().max(1))
+    }
+
     pub fn next_serial(&self) -> u64 {
         self.serial.fetch_add(1, Ordering::Relaxed)
     }

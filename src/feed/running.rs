@@ -154,6 +154,9 @@ impl Running {
         let Some((feed, accounts)) = ledger.feed_mut(self.id).zip(accounts.as_mut()) else {
             return News::default();
         };
+        if let Some(ration) = self.query.mux.context.journal_ration() {
+            feed.trim_journal(ration);
+        }
         let tally = feed.poll_tally();
         METRICS.events.inc_by(tally.released);
         METRICS.late_events.inc_by(tally.late);
