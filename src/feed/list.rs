@@ -4,19 +4,19 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     ops::Range,
     sync::Arc,
-    time::Instant,
 };
 
 use super::{
     failure::Failure,
+    memory::oldest,
     pages::PageKey,
-    query::{Fresh, Query, try_again},
+    query::{Query, try_again},
     running::Running,
     snapshot::{Listed, Versioning},
 };
 use crate::{
-    merge::{Key, Object, Owed, Rv, Snapshot, Ticket},
-    wire::{ContinueToken, ListChunks, ListMeta, ListOptions, Match, Shape, Status, Version},
+    merge::{Key, Ledger, Object, Rv, Snapshot, Ticket},
+    wire::{ContinueToken, ListChunks, ListMeta, ListOptions, Match, Status, Version},
 };
 
 pub struct ListReply {
@@ -60,86 +60,18 @@ impl Query {
     ) -> Result<ListReply, Failure> {
         // As in the API server, a list from memory is not paged.
         let paged = matches!(version, Version::At(_)) && options.limit.is_some();
-        if !paged && self.store_may_serve(version).await? {
-            let stored = {
-                let state = self.mux.state.lock();
-                state
-                    .running_for(self)
-                    .zip(state.ledger.list_from_store(self.id, oldest(version)))
-            };
-            if let Some((running, snapshot)) = stored {
-                let listed = Arc::new(self.stored(&running, snapshot)?);
-                return Ok(self.whole(listed, Some(&running)));
-            }
+        let take =
+            |ledger: &mut Ledger| Some((ledger.list_from_store(self.id, oldest(version))?, ()));
+        if !paged && let Some(stored) = self.remember(version, take).await? {
+            return Ok(self.whole(stored.listed, Some(&stored.running)));
         }
-
         let (fresh, watchable) = self.fresh_cut(oldest(version)).await?;
-        let for_memory = version == Version::Any
-            || (version == Version::Unset && self.mux.context.rules.cached_reads);
-        if for_memory && watchable && !self.is_table() && self.reader.resource.supports("watch") {
-            // An account that may only list still gets its list.
-            match self.ensure_feed(fresh.listed.snapshot.rv).await {
-                Ok(_) => self.compare_with_feed(&fresh),
-                Err(failure) => tracing::debug!(
-                    "serving a list without caching it: {}",
-                    failure.status.message
-                ),
-            }
+        if watchable {
+            self.prepare_to_remember(version, &fresh).await;
         }
         Ok(match version {
             Version::Any => self.whole(fresh.listed, None),
             _ => self.page(fresh.listed, &fresh.ticket, None, options),
-        })
-    }
-
-    /// Whether the feed's store may stand in for the API server, after any wait that this takes.
-    pub(super) async fn store_may_serve(&self, version: Version) -> Result<bool, Failure> {
-        let asked = Instant::now();
-        self.ticket().await?;
-        let Some(running) = self.running() else {
-            return Ok(false);
-        };
-        // Cells such as Age go stale, so a stored Table is only better than none.
-        if self.is_table() && running.warning().is_none() {
-            return Ok(false);
-        }
-        let rules = self.mux.context.rules;
-        if version != Version::Unset || !rules.cached_reads {
-            return Ok(version != Version::Unset);
-        }
-        // Past the cap, a fresh snapshot is the quicker way to show the writes.
-        let _ = tokio::time::timeout(
-            rules.write_wait,
-            running.until(|feed| feed.owed(asked) != Owed::Soon),
-        )
-        .await;
-        Ok(running.peek(|feed| feed.owed(asked)) == Some(Owed::Nothing))
-    }
-
-    pub(super) fn compare_with_feed(&self, fresh: &Fresh) {
-        if self.mux.context.rules.cached_reads {
-            self.mux.with_ledger(|ledger| {
-                let feed = ledger
-                    .feed_of(self.id)
-                    .filter(|_| ledger.is_current(&fresh.ticket));
-                if let Some(feed) = feed.and_then(|id| ledger.feed_mut(id)) {
-                    feed.compare(&fresh.listed.snapshot, fresh.began, Instant::now());
-                }
-            });
-        }
-    }
-
-    /// A store's snapshot shares the feed's bytes, so only its index is charged.
-    pub(super) fn stored(&self, running: &Running, snapshot: Snapshot) -> Result<Listed, Status> {
-        let charge = self
-            .reader
-            .bytes
-            .charge(size_of_val(snapshot.objects.as_slice()))?;
-        Ok(Listed {
-            snapshot,
-            versioning: Versioning::Exact,
-            codec: running.codec(),
-            charge,
         })
     }
 
@@ -286,17 +218,6 @@ impl Query {
             (&scope.label_selector, &scope.field_selector).hash(&mut hasher);
         }
         hasher.finish()
-    }
-
-    fn is_table(&self) -> bool {
-        matches!(self.reader.encoding.shape, Shape::Table { .. })
-    }
-}
-
-pub(super) fn oldest(version: Version) -> Rv {
-    match version {
-        Version::At(rv) => rv,
-        Version::Unset | Version::Any => Rv(0),
     }
 }
 

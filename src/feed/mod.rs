@@ -6,6 +6,7 @@ mod change;
 mod failure;
 mod follow;
 mod list;
+mod memory;
 mod mux;
 mod options;
 mod pages;

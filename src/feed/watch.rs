@@ -19,7 +19,7 @@ use tokio::{
 use super::{
     budget::Charge,
     failure::Failure,
-    list::oldest,
+    memory::oldest,
     query::{Lease, Query, try_again},
     running::Running,
     snapshot::Listed,
@@ -85,20 +85,16 @@ impl Query {
 
     /// Starts at the present: from the store if `version` allows it, else from a fresh snapshot.
     async fn begin(self: &Arc<Self>, version: Version) -> Result<Admitted, Failure> {
-        if self.store_may_serve(version).await? {
-            let stored = self.mux.with_state(|state| {
-                let (snapshot, feed, cursor) =
-                    state.ledger.watch_from_store(self.id, oldest(version))?;
-                Some((state.running.get(&feed)?.clone(), snapshot, cursor))
+        let take = |ledger: &mut Ledger| {
+            let (snapshot, _, cursor) = ledger.watch_from_store(self.id, oldest(version))?;
+            Some((snapshot, cursor))
+        };
+        if let Some(stored) = self.remember(version, take).await? {
+            return Ok(Admitted {
+                running: stored.running,
+                cursor: stored.along,
+                state: Some(stored.listed),
             });
-            if let Some((running, snapshot, cursor)) = stored {
-                let state = Some(Arc::new(self.stored(&running, snapshot)?));
-                return Ok(Admitted {
-                    running,
-                    cursor,
-                    state,
-                });
-            }
         }
         for _ in 0..TRIES {
             let (fresh, watchable) = self.fresh_cut(oldest(version)).await?;
