@@ -25,11 +25,7 @@ async fn a_kind_installed_after_it_was_asked_for_is_merged() {
     let cluster = Cluster::shared().await;
     let kind = cluster.new_kind();
     let scene = Scene::empty(cluster, kind).await;
-    let unknown = scene.client.get(&kind.all()).await;
-    assert_eq!(
-        unknown.status,
-        scene.account.client().get(&kind.all()).await.status
-    );
+    assert_eq!(scene.client.get(&kind.all()).await.status, 404);
 
     scene.cluster.install(kind).await;
     scene.populate().await;

@@ -102,6 +102,14 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
     let protobuf = protobuf.map(|query| (PROTOBUF.list_accept, format!("{all}?{query}")));
     assert_same_outcomes(&scene, plain.chain(tables).chain(protobuf)).await;
 
+    for unknown in [
+        format!("{}/unknowns", scene.kind.root()),
+        all.replace("/v1/", "/v9/"),
+    ] {
+        assert_eq!(scene.cluster.admin().get(&unknown).await.status, 404);
+        assert_eq!(outcome(&scene.client, &unknown).await, "404 NotFound");
+    }
+
     // Each side only understands its own tokens.
     let mut outcomes = Vec::new();
     for client in [&scene.client, scene.cluster.admin()] {
@@ -213,8 +221,6 @@ async fn other_paths_and_methods_are_not_merged(scene: Scene) {
             ),
         ),
         (Method::GET, format!("{all}/x")),
-        (Method::GET, format!("{}/unknowns", kind.root())),
-        (Method::GET, all.replace("/v1/", "/v9/")),
         (Method::GET, NODES.all()),
         (Method::GET, NAMESPACES.all()),
         (Method::GET, "/api/v1/bindings".into()),
