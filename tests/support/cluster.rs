@@ -128,12 +128,14 @@ impl Cluster {
 
     /// The 34 of Kubernetes 1.34.
     pub fn minor(&self) -> u32 {
-        version_of(&self.assets().kube_apiserver)[1]
+        static VERSION: OnceLock<[u32; 3]> = OnceLock::new();
+        VERSION.get_or_init(|| version_of(&self.assets().kube_apiserver))[1]
     }
 
     /// Whether the API server itself serves `sendInitialEvents`, with its default feature gates.
     pub fn has_streaming_lists(&self) -> bool {
-        let etcd = version_of(&self.assets().etcd);
+        static VERSION: OnceLock<[u32; 3]> = OnceLock::new();
+        let etcd = *VERSION.get_or_init(|| version_of(&self.assets().etcd));
         let reports_progress = etcd >= [3, 5, 13] || ([3, 4, 31]..[3, 5, 0]).contains(&etcd);
         // They were on in 1.32, and off again in 1.33.
         reports_progress && matches!(self.minor(), 32 | 34..)

@@ -18,7 +18,7 @@ use super::objects::unique;
 use super::pki::{Pki, new_key};
 use super::port::Port;
 use super::process::{Process, scratch};
-use super::wait::until;
+use super::wait::{PATIENCE, Pause, within_time};
 
 const HEARTBEAT: Duration = Duration::from_millis(200);
 
@@ -111,9 +111,13 @@ async fn beat(plane: &Weak<ControlPlane>) {
 }
 
 async fn ready(process: &Process, client: &Client, path: &str) {
-    until(&format!("{}{path}", client.url()), async || {
-        process.assert_running();
-        client.answers(path).await
+    // A start takes seconds of CPU, which is far more than anything else that a test waits for.
+    within_time(PATIENCE * 4, &format!("{}{path}", client.url()), async {
+        let mut pause = Pause::default();
+        while !client.answers(path).await {
+            process.assert_running();
+            pause.wait().await;
+        }
     })
     .await;
 }

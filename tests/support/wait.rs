@@ -9,9 +9,17 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Awaits `future`, which must finish in time.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future)
+    within_time(PATIENCE, what, future).await
+}
+
+pub(super) async fn within_time<T>(
+    time: Duration,
+    what: &str,
+    future: impl Future<Output = T>,
+) -> T {
+    timeout(time, future)
         .await
-        .unwrap_or_else(|_| panic!("gave up after {PATIENCE:?} waiting for {what}"))
+        .unwrap_or_else(|_| panic!("gave up after {time:?} waiting for {what}"))
 }
 
 /// Calls `probe` until it gives a value.
@@ -35,10 +43,10 @@ pub async fn until(what: &str, mut probe: impl AsyncFnMut() -> bool) {
 
 /// The pause between probes: short at first, for quick tests, then long, to spare the CPU.
 #[derive(Default)]
-struct Pause(u64);
+pub(super) struct Pause(u64);
 
 impl Pause {
-    async fn wait(&mut self) {
+    pub async fn wait(&mut self) {
         self.0 = (self.0 * 2).clamp(5, 200);
         sleep(Duration::from_millis(self.0)).await;
     }

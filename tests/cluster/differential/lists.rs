@@ -1,8 +1,6 @@
-use serde_json::Value;
-
 use super::content;
 use super::forms::*;
-use super::scene::{Scene, TOTAL, exactly};
+use super::scene::{Scene, TOTAL, exactly, next_frame};
 use crate::support::*;
 
 on_both_kinds!(
@@ -93,8 +91,7 @@ async fn selectors_mean_the_same(scene: Scene) {
 async fn every_version_and_match_gives_a_true_list(scene: Scene) {
     let [_, a, b] = &scene.set;
     let old = rv(&scene.same_list(JSON, "", "resourceVersion=0").await);
-    scene.delete(a, "x").await;
-    scene.delete(b, "y").await;
+    scene.relabel(a, "x", "db").await;
     let new = rv(&scene.create(b, "z", "web").await);
 
     for form in [JSON, PROTOBUF, TABLE] {
@@ -108,7 +105,7 @@ async fn every_version_and_match_gives_a_true_list(scene: Scene) {
         for options in latest {
             let list = scene.same_list(form, "", &options).await;
             assert!(rv(&list) >= new, "{options}");
-            assert_eq!(items(&list).len(), TOTAL - 1, "{options}");
+            assert_eq!(items(&list).len(), TOTAL + 1, "{options}");
         }
         // With a limit and no match, a resourceVersion has always meant exactly that one.
         for options in [
@@ -126,7 +123,12 @@ async fn every_version_and_match_gives_a_true_list(scene: Scene) {
             format!("resourceVersion={old}&resourceVersionMatch=NotOlderThan"),
         ];
         // A cached list that is still taking in changes need not be a cut, so let it finish.
-        cached_list_with(&scene, form, TOTAL - 1, new).await;
+        let mut watch = scene
+            .our_watch(form, &format!("resourceVersion={old}"))
+            .await;
+        for _ in 0..2 {
+            next_frame(form.name, &mut watch).await;
+        }
         for options in any {
             assert!(
                 rv(&scene.same_list(form, "", &options).await) >= new,
@@ -134,15 +136,6 @@ async fn every_version_and_match_gives_a_true_list(scene: Scene) {
             );
         }
     }
-}
-
-/// Waits until the cached list has reached `version` and has `count` objects.
-async fn cached_list_with(scene: &Scene, form: Form, count: usize, version: u64) -> Value {
-    eventually("the cached list to catch up", async || {
-        let list = content::list(&scene.our_list(form, "resourceVersion=0").await);
-        (rv(&list) >= version && items(&list).len() == count).then_some(list)
-    })
-    .await
 }
 
 /// The cache holds objects from watch events, which differ in form from a list's items.

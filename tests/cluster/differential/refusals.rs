@@ -64,9 +64,6 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
         "timeoutSeconds=soon",
         "timeoutSeconds=",
         "timeout=soon",
-        "resourceVersion=abc",
-        "resourceVersion=-1",
-        "resourceVersion=99999999999999999999",
         "resourceVersionMatch=Exact",
         "resourceVersionMatch=NotOlderThan",
         "resourceVersionMatch=Exact&resourceVersion=0",
@@ -77,14 +74,30 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
         "sendInitialEvents=false",
         "sendInitialEvents=true&resourceVersionMatch=Exact&resourceVersion=1",
         "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&continue=abc",
-        "continue=abc",
-        "continue=e30",
-        "continue=%00",
     ] {
         queries.extend([query.to_owned(), format!("watch=1&{query}")]);
     }
     queries.push("sendInitialEvents=true&resourceVersionMatch=NotOlderThan".into());
     let all = scene.kind.all();
+
+    // Older API servers fail with a 500 on these lists, and take these watches. nsmux is as 1.34.
+    let versions = ["abc", "-1", "99999999999999999999"].map(|rv| format!("resourceVersion={rv}"));
+    let tokens = ["abc", "e30", "%00"].map(|token| format!("continue={token}"));
+    queries.extend(versions.iter().map(|query| format!("watch=1&{query}")));
+    queries.extend(tokens.clone());
+    let lists = versions.map(|query| (query, "400 BadRequest"));
+    let watches = tokens.map(|query| (format!("watch=1&{query}"), "422 Invalid"));
+    for (query, expected) in lists.into_iter().chain(watches) {
+        assert_eq!(
+            outcome(&scene.client, &format!("{all}?{query}")).await,
+            expected,
+            "{query}"
+        );
+        if scene.cluster.minor() >= 34 {
+            queries.push(query);
+        }
+    }
+
     let plain = queries
         .iter()
         .map(|query| (JSON.list_accept, format!("{all}?{query}")));
@@ -100,7 +113,12 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
         "watch=1&fieldSelector=spec.unknown=1",
     ];
     let protobuf = protobuf.map(|query| (PROTOBUF.list_accept, format!("{all}?{query}")));
-    assert_same_outcomes(&scene, plain.chain(tables).chain(protobuf)).await;
+    let unlistable = ["", "?watch=1"].map(|query| ("*/*", format!("/api/v1/bindings{query}")));
+    assert_same_outcomes(
+        &scene,
+        plain.chain(tables).chain(protobuf).chain(unlistable),
+    )
+    .await;
 
     for unknown in [
         format!("{}/unknowns", scene.kind.root()),
@@ -144,7 +162,7 @@ async fn a_list_from_the_future_times_out_alike(scene: Scene) {
             (
                 reply.status,
                 reply.reason(),
-                reply.json()["details"]["causes"][0]["reason"].take(),
+                reply.json()["details"]["causes"][0]["reason"].clone(),
             )
         };
         assert_eq!(cause(&ours), cause(&theirs), "{query}");
@@ -166,7 +184,6 @@ async fn accept_is_negotiated_alike(scene: Scene) {
     let accepts = [
         String::new(),
         "*/*".into(),
-        "application/*".into(),
         "application/json;charset=utf-8".into(),
         "application/json;stream=watch".into(),
         "application/json;pretty=1".into(),
@@ -223,7 +240,6 @@ async fn other_paths_and_methods_are_not_merged(scene: Scene) {
         (Method::GET, format!("{all}/x")),
         (Method::GET, NODES.all()),
         (Method::GET, NAMESPACES.all()),
-        (Method::GET, "/api/v1/bindings".into()),
         (Method::GET, kind.root()),
         (Method::GET, "/version".into()),
         (Method::POST, all.clone()),

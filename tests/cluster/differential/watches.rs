@@ -201,6 +201,7 @@ async fn a_table_has_its_columns_in_the_first_frame_only(scene: Scene) {
 async fn a_watch_from_the_distant_past_gets_410_in_its_stream() {
     let scene = Scene::custom().await;
     for form in FORMS {
+        scene.same_list(form, "", "").await;
         let pair = scene.watches(form, "resourceVersion=1").await;
         let theirs = last_notice(pair.theirs).await.unwrap();
         assert_eq!((theirs.event.as_str(), theirs.number), ("ERROR", 410));
