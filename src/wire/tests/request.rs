@@ -1,4 +1,4 @@
-//! Paths, options, selectors and negotiation. `tests/cluster/local` holds them to the real server.
+//! Paths, options, selectors and negotiation. The differential tests hold them to a real server.
 
 use std::{collections::BTreeMap, time::Duration};
 
