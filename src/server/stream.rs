@@ -210,3 +210,37 @@ fn message(format: Format, frame: Bytes) -> Result<Message, BoxError> {
         Format::Protobuf => Message::Binary(frame.slice(LENGTH_BYTES.min(frame.len())..)),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_batch_becomes_few_bounded_writes_with_the_same_bytes() {
+        let sizes = [10, 20, WRITE_BYTES + 1, WRITE_BYTES - 5, 5, 1];
+        let frames = sizes.map(|size| Bytes::from(vec![size as u8; size]));
+        let written: Vec<_> = writes(frames.to_vec()).collect();
+        let lengths: Vec<_> = written.iter().map(Bytes::len).collect();
+        assert_eq!(lengths, [30, WRITE_BYTES + 1, WRITE_BYTES, 1]);
+        assert!(written.concat() == frames.concat());
+        assert_eq!(writes(Vec::new()).count(), 0);
+    }
+
+    /// Go and Python read YAML 1.1, which takes more bare words for other types than 1.2 does.
+    #[test]
+    fn yaml_quotes_strings_that_would_read_as_something_else() {
+        let words =
+            "203 1e3 0x1f 0o7 017 1_000 1:30 .inf true yes on n ~ null 2026-01-02T03:04:05Z";
+        let is_bare = |word: &&str| {
+            let json = json!({"key": word}).to_string();
+            let yaml = to_yaml([json.into()].into_iter()).unwrap();
+            !yaml.contains(&b'"') && !yaml.contains(&b'\'')
+        };
+        assert_eq!(
+            words.split(' ').filter(is_bare).collect::<Vec<_>>(),
+            [""; 0]
+        );
+    }
+}

@@ -155,6 +155,10 @@ pub fn scan(input: &[u8]) {
         let (frames, _) = split(format, input, std::iter::empty());
         for encoding in ENCODINGS.into_iter().filter(|each| each.format == format) {
             let codec = codec(encoding, input.len() % 2 == 1);
+            if let (Ok(object), Some(tree)) = (codec.decode_json_item(input), parse(input)) {
+                let is_row = matches!(encoding.shape, Shape::Table(..));
+                check_object(&object, if is_row { &tree["object"] } else { &tree });
+            }
             check_list(&codec, input);
             check_event(&codec, input);
             frames.iter().for_each(|frame| check_event(&codec, frame));

@@ -99,7 +99,12 @@ async fn watches_follow_the_set_in_every_shape() {
             [&a, &b]
         );
         assert!(initial.iter().all(|event| event.object["kind"] == kind));
-        assert!(initial[2].ends_initial_events());
+        let end = &initial[2].object;
+        let end = end.pointer("/rows/0/object").unwrap_or(end);
+        assert_eq!(
+            end["metadata"]["annotations"]["k8s.io/initial-events-end"],
+            "true"
+        );
         let has_columns = |index: usize| initial[index].object["columnDefinitions"].is_array();
         assert_eq!([has_columns(0), has_columns(1)], [kind == "Table", false]);
         watches.push((watch, initial[2].rv()));
