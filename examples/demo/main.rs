@@ -98,11 +98,7 @@ async fn watch_changes(cluster: &Cluster, nsmux: &Nsmux) {
     };
 
     show_through("db").await;
-    for (namespace, name) in [
-        (STRANGER, "audit"),
-        (TEAMS[1], "cache"),
-        (TEAMS[0], "worker"),
-    ] {
+    for (namespace, name) in [(STRANGER, "audit"), (TEAMS[1], "cron"), (TEAMS[0], "api")] {
         cluster.admin().create(PODS, namespace, pod(name)).await;
         if namespace != STRANGER {
             show_through(name).await;
