@@ -2,6 +2,7 @@
 
 mod run;
 mod serve;
+mod tools;
 
 use std::{
     io::{self, Write},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::telemetry::logging::{self, Level};
@@ -30,6 +31,8 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Run a command with KUBECONFIG set to a proxy that lasts as long as it does
     Run(Box<run::Run>),
+    #[command(flatten)]
+    Tool(Box<tools::Tool>),
 }
 
 pub fn main() -> ExitCode {
@@ -37,6 +40,7 @@ pub fn main() -> ExitCode {
     let (logging, level) = match &command {
         Command::Serve(serve) => (serve.proxy.logging.clone(), Level::Info),
         Command::Run(run) => (run.proxy.logging.clone(), Level::Warn),
+        Command::Tool(_) => (logging::Options::default(), Level::Warn),
     };
     logging.init(level);
     execute(command).unwrap_or_else(|error| {
@@ -56,6 +60,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         match command {
             Command::Serve(serve) => serve.run().await,
             Command::Run(run) => run.run().await,
+            Command::Tool(tool) => tool.run(Cli::command()).await,
         }
     });
     // A name lookup or a credential plugin that hangs must not hold up the exit.
@@ -73,8 +78,6 @@ fn report(error: &anyhow::Error, logging: &logging::Options) {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -18,6 +18,7 @@ pub mod tests;
 pub mod text;
 mod yaml;
 
+pub use bundle::Bundle;
 pub use cluster::{ClusterKind, ClusterKinds, WhenForbidden};
 pub use files::Files;
 pub use kinds::{Catalog, KindName, Pick};

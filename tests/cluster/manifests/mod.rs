@@ -1,1 +1,62 @@
-//! manifests
+//! `inject`, `rbac`, `check`, `status`, `completions` and the examples in deploy/.
+
+mod check;
+mod deploy;
+mod inject;
+mod status;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap()
+}
+
+/// Runs nsmux with space-separated arguments.
+async fn nsmux(args: &str, input: impl AsRef<[u8]>) -> Output {
+    let mut command = Nsmux::command();
+    command
+        .args(args.split_whitespace())
+        .current_dir(repository(""));
+    Process::spawn_with_input(&mut command, input)
+        .output()
+        .await
+}
+
+/// Runs kubectl with space-separated arguments, on manifests.
+async fn kubectl_on(kubeconfig: &Path, args: &str, manifests: &str) -> Output {
+    let mut command = kubectl(kubeconfig, args.split(' ').chain(["-f", "-"]));
+    Process::spawn_with_input(&mut command, manifests)
+        .output()
+        .await
+}
+
+/// The objects as kubectl reads them.
+async fn as_kubectl_reads(cluster: &Cluster, manifests: &str) -> Vec<Value> {
+    let print = "annotate --local --output=json absent-";
+    let json = kubectl_on(&cluster.admin_kubeconfig(), print, manifests)
+        .await
+        .ok();
+    let objects = serde_json::Deserializer::from_str(&json).into_iter();
+    objects.map(Result::unwrap).collect()
+}
+
+#[track_caller]
+fn assert_fails_saying(output: &Output, expected: &str) {
+    assert!(!output.status.success(), "{output:?}");
+    assert!(output.stderr.contains(expected), "{output:?}");
+    assert_eq!(output.stdout, "");
+}
+
+/// The table with single spaces between its cells.
+fn cells(table: &str) -> Vec<String> {
+    let row = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    table.lines().map(row).collect()
+}

@@ -1,0 +1,50 @@
+//! The subcommands that serve nothing.
+
+mod admin;
+mod check;
+mod hook;
+mod inject;
+mod input;
+mod output;
+mod rbac;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Command, Subcommand};
+
+#[derive(Subcommand)]
+pub enum Tool {
+    /// Add the sidecar to manifests, and turn their ClusterRoles into Roles
+    Inject(inject::Inject),
+    /// Print the Roles and RoleBindings that a set needs
+    Rbac(rbac::Rbac),
+    /// Show which rights are missing in a set; exits 1 if any is
+    Check(check::Check),
+    /// Show what a running nsmux serves, and which namespaces are in trouble
+    Status(status::Status),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// The lifecycle hooks of `inject --ordinary-container`
+    #[command(hide = true)]
+    Hook(hook::Hook),
+}
+
+impl Tool {
+    /// `root` is the whole command line, as clap describes it.
+    pub async fn run(self, mut root: Command) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Inject(inject) => inject.run(root)?,
+            Self::Rbac(rbac) => rbac.run()?,
+            Self::Check(check) => return check.run().await,
+            Self::Status(status) => status.run().await?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut root, "nsmux", &mut script);
+                output::print(script)?;
+            }
+            Self::Hook(hook) => hook.run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,330 @@
+//! Asks the API server which of the rights that a set needs are missing.
+
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use clap::{Args, Command, FromArgMatches};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Request, header};
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    input,
+    output::{self, Format, table},
+    rbac::role_name,
+};
+use crate::{
+    config::{self, Catalog, KindName, WhenForbidden, limits::Limits},
+    manifests::Grantee,
+    merge::Namespace,
+    sets::{Sets, View},
+    upstream::{self, Discovery, Identity, Upstream},
+    wire::{Resource, Status},
+};
+
+const PARALLEL_REVIEWS: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+#[derive(Args)]
+pub struct Check {
+    /// The kinds that the program uses, as in pods,deployments.apps
+    #[arg(long, value_name = "KINDS", required = true)]
+    resources: Vec<String>,
+
+    /// What it does with them
+    #[arg(long, default_value = "list,watch")]
+    verbs: Vec<String>,
+
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+
+    #[command(flatten)]
+    upstream: upstream::Options,
+
+    #[command(flatten)]
+    config: config::Options,
+}
+
+/// A kind, or one of its subresources.
+struct Target {
+    kind: Resource,
+    subresource: String,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    user: Option<String>,
+    allowed: bool,
+    grants: Vec<Row>,
+    /// Commands that add what is missing.
+    fixes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    /// Empty at cluster scope.
+    namespace: String,
+    resource: String,
+    verbs: IndexMap<String, Answer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Answer {
+    Yes,
+    No,
+    /// Not allowed, but nsmux is set to answer in the API server's place.
+    Covered,
+}
+
+impl Row {
+    fn allowed(&self) -> bool {
+        self.verbs.values().all(|answer| *answer != Answer::No)
+    }
+}
+
+impl Check {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let verbs = input::verbs(&self.verbs)?;
+        let names = input::entries("--resources", &self.resources)?;
+        let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+        let discovery = Discovery::new(upstream.clone());
+        let catalog = Catalog::new(discovery.all().await?);
+        let targets = (names.iter().map(|name| Target::find(name, &catalog)))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        let view = Sets::start(&self.config, &upstream, &discovery)
+            .await?
+            .current();
+
+        let mut questions = Vec::new();
+        for target in &targets {
+            questions.extend(
+                target
+                    .namespaces(&view)
+                    .into_iter()
+                    .map(|one| (one, target)),
+            );
+        }
+        questions.sort_by(|(left, _), (right, _)| left.cmp(right));
+        let grants: Vec<Row> = stream::iter(&questions)
+            .map(|(namespace, target)| target.review(&upstream, &view, namespace, &verbs))
+            .buffered(PARALLEL_REVIEWS)
+            .try_collect()
+            .await?;
+
+        let user = who_am_i(&upstream).await;
+        let findings = Findings {
+            allowed: grants.iter().all(Row::allowed),
+            fixes: fixes(&grants, &verbs, user.as_deref()),
+            user,
+            grants,
+        };
+        match self.output {
+            Format::Json => output::print_json(&findings)?,
+            Format::Table => output::print(findings.text(&verbs))?,
+        }
+        Ok(u8::from(!findings.allowed).into())
+    }
+}
+
+impl Target {
+    fn find(text: &str, catalog: &Catalog) -> anyhow::Result<Self> {
+        let (name, subresource) = text.split_once('/').unwrap_or((text, ""));
+        let name =
+            KindName::parse(name, "--resources").map_err(|why| anyhow!("--resources: {why}"))?;
+        match (catalog.find(&name), catalog.near_miss(&name)) {
+            (Some(kind), _) => Ok(Self {
+                kind: Resource::clone(kind),
+                subresource: subresource.into(),
+            }),
+            (None, Some(near)) => {
+                bail!("--resources: the cluster has no {name}; did you mean {near}?")
+            }
+            (None, None) => {
+                bail!("--resources: the cluster has no {name}; see kubectl api-resources")
+            }
+        }
+    }
+
+    /// Where `serve` would read it, over all sets.
+    fn namespaces(&self, view: &View) -> BTreeSet<Namespace> {
+        if !self.kind.namespaced {
+            return [Namespace::all()].into();
+        }
+        let scopes = view
+            .set_names()
+            .filter_map(|set| view.scope(set, &self.kind));
+        scopes
+            .flat_map(|scope| BTreeSet::clone(&scope.namespaces))
+            .collect()
+    }
+
+    async fn review(
+        &self,
+        upstream: &Upstream,
+        view: &View,
+        namespace: &Namespace,
+        verbs: &[String],
+    ) -> anyhow::Result<Row> {
+        let resource = format!("{}/{}", self.kind, self.subresource);
+        let mut row = Row {
+            namespace: namespace.to_string(),
+            resource: resource.trim_end_matches('/').into(),
+            verbs: IndexMap::new(),
+        };
+        for verb in verbs {
+            let spec = json!({"resourceAttributes": {
+                "namespace": row.namespace,
+                "group": self.kind.group,
+                "resource": self.kind.plural,
+                "subresource": self.subresource,
+                "verb": verb,
+            }});
+            let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+            let review = post(upstream, path, json!({"spec": spec})).await;
+            let review =
+                review.with_context(|| format!("cannot review {verb} on {}", row.resource))?;
+            let answer = match review.pointer("/status/allowed") {
+                Some(Value::Bool(true)) => Answer::Yes,
+                _ if self.is_covered(view, verb) => Answer::Covered,
+                _ => Answer::No,
+            };
+            row.verbs.insert(verb.clone(), answer);
+        }
+        Ok(row)
+    }
+
+    fn is_covered(&self, view: &View, verb: &str) -> bool {
+        let is_virtual = view.virtual_namespaces() && self.kind.to_string() == "namespaces";
+        let has_stand_in = (view.cluster_kind(&self.kind))
+            .is_some_and(|kind| kind.when_forbidden != WhenForbidden::Fail);
+        matches!(verb, "list" | "watch")
+            && self.subresource.is_empty()
+            && (is_virtual || has_stand_in)
+    }
+}
+
+fn default_limits() -> Result<Limits, clap::Error> {
+    let flags = Limits::augment_args(Command::new("check"));
+    Limits::from_arg_matches(&flags.try_get_matches_from(["check"])?)
+}
+
+/// None before Kubernetes 1.28, which cannot say.
+async fn who_am_i(upstream: &Upstream) -> Option<String> {
+    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    let review = post(upstream, path, json!({})).await.ok()?;
+    Some(
+        review
+            .pointer("/status/userInfo/username")?
+            .as_str()?
+            .into(),
+    )
+}
+
+async fn post(upstream: &Upstream, path: &str, object: Value) -> anyhow::Result<Value> {
+    let request = Request::post(path)
+        .header(header::CONTENT_TYPE, "application/json")
+        .header(header::ACCEPT, "application/json")
+        .body(upstream::full(object.to_string()))?;
+    let exchange = async {
+        let reply = upstream.send(Identity::Own, request).await;
+        let (head, body) = reply.map_err(|error| error.status())?.into_parts();
+        let body = upstream::read(body, MAX_REPLY_BYTES).await;
+        let body = body.map_err(anyhow::Error::from_boxed)?;
+        if !head.status.is_success() {
+            bail!(Status::from_reply(head.status, &head.headers, &body));
+        }
+        Ok(serde_json::from_slice(&body)?)
+    };
+    let outcome = tokio::time::timeout(TIMEOUT, exchange).await;
+    outcome.context("the API server did not answer")?
+}
+
+/// One command per resource. Each role is named after all that it grants, so that a later fix
+/// cannot overwrite an earlier one with less.
+fn fixes(grants: &[Row], verbs: &[String], user: Option<&str>) -> Vec<String> {
+    let mut missing: IndexMap<(&str, bool), IndexSet<&str>> = IndexMap::new();
+    for row in grants.iter().filter(|row| !row.allowed()) {
+        let key = (row.resource.as_str(), row.namespace.is_empty());
+        missing.entry(key).or_default().insert(&row.namespace);
+    }
+    let user = user.unwrap_or("USER");
+    let grantee = Grantee::from_user_name(user);
+    let who = match &grantee {
+        Grantee::Account { namespace, name } => format!("--service-account {namespace}:{name}"),
+        Grantee::User(name) => format!("--user {}", quoted(name)),
+    };
+    let verbs = verbs.join(",");
+    let fix = |((resource, cluster_wide), namespaces): ((&str, bool), IndexSet<&str>)| {
+        let owner = role_name(&[grantee.home().unwrap_or("user"), grantee.name()]);
+        let name = role_name(&[&owner, &verbs, resource]);
+        let (verbs, resource) = (quoted(&verbs), quoted(resource));
+        if cluster_wide {
+            return format!(
+                "kubectl create clusterrole {name} --verb {verbs} --resource {resource} && \
+                 kubectl create clusterrolebinding {name} --clusterrole {name} --user {}",
+                quoted(user)
+            );
+        }
+        let namespaces = Vec::from_iter(namespaces).join(",");
+        format!(
+            "nsmux rbac --namespaces {namespaces} --resources {resource} --verbs {verbs} {who} \
+             --name {name} | kubectl apply -f -"
+        )
+    };
+    missing.into_iter().map(fix).collect()
+}
+
+/// As one word for a shell.
+fn quoted(text: &str) -> String {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ",-./:@_".contains(c))
+    {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+impl Findings {
+    fn text(&self, verbs: &[String]) -> String {
+        if self.grants.is_empty() {
+            return "The set has no namespaces now, so nothing was checked.\n".into();
+        }
+        let mut heading = vec!["namespace", "resource"];
+        heading.extend(verbs.iter().map(String::as_str));
+        let rows = self.grants.iter().map(|row| {
+            let namespace = if row.namespace.is_empty() {
+                "(cluster)"
+            } else {
+                &row.namespace
+            };
+            let answers = (row.verbs.values()).map(|answer| match answer {
+                Answer::Yes => "yes",
+                Answer::No => "NO",
+                Answer::Covered => "covered",
+            });
+            let cells = [namespace, &row.resource].into_iter().chain(answers);
+            cells.map(String::from).collect()
+        });
+        let mut text = table(&heading, rows);
+        if !self.allowed {
+            text.push_str(&format!(
+                "\n{} lacks the rights marked NO. Someone who holds them can add them:\n",
+                self.user.as_deref().unwrap_or("This identity")
+            ));
+            text.extend(self.fixes.iter().map(|fix| format!("  {fix}\n")));
+        }
+        if (self.grants.iter()).any(|row| row.namespace.is_empty() && !row.allowed()) {
+            text.push_str(
+                "No Role can grant a right at cluster scope. For list and watch of a \
+                 cluster-scoped kind, see --empty, --static and --virtual-namespaces.\n",
+            );
+        }
+        text
+    }
+}

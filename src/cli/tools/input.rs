@@ -1,0 +1,109 @@
+//! What the tools take from the command line and from files.
+
+use std::{
+    fs,
+    io::{self, IsTerminal, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use indexmap::IndexSet;
+
+use crate::{
+    config::{names, text},
+    manifests::{self, Document},
+};
+
+#[derive(Args)]
+pub struct Manifests {
+    /// YAML or JSON files, or folders of them [default: standard input]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    /// The home of objects that name no namespace
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
+}
+
+impl Manifests {
+    pub fn read(&self) -> anyhow::Result<Vec<Document>> {
+        let mut documents = Vec::new();
+        if self.files.is_empty() {
+            ensure!(
+                !io::stdin().is_terminal(),
+                "name a file of manifests, or pipe them in"
+            );
+            documents = read_stdin()?;
+        }
+        for path in &self.files {
+            if path == Path::new("-") {
+                documents.extend(read_stdin()?);
+                continue;
+            }
+            let unreadable = |path: &Path| format!("cannot read {}", path.display());
+            for file in files_at(path).with_context(|| unreadable(path))? {
+                let bytes = fs::read(&file).with_context(|| unreadable(&file))?;
+                documents.extend(parse(&file.display().to_string(), &bytes)?);
+            }
+        }
+        // Most likely the command before us in the pipe has failed.
+        ensure!(!documents.is_empty(), "the input has no objects");
+        Ok(documents)
+    }
+}
+
+fn read_stdin() -> anyhow::Result<Vec<Document>> {
+    let mut bytes = Vec::new();
+    (io::stdin().read_to_end(&mut bytes)).context("cannot read standard input")?;
+    parse("stdin", &bytes)
+}
+
+fn parse(name: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
+    let text = text::decode(bytes).map_err(|why| anyhow!("{name}: {why}"))?;
+    manifests::read(name, &text)
+}
+
+/// A folder stands for the manifests directly in it, as it does for kubectl.
+fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+    let mut files = entries.collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        let extension = file.extension().and_then(|extension| extension.to_str());
+        matches!(extension, Some("json" | "yaml" | "yml"))
+    });
+    files.sort();
+    Ok(files)
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    names::check_namespace(text).map(|()| text.to_owned())
+}
+
+/// The entries of a comma-separated flag, without blanks and repeats.
+pub fn entries(flag: &str, values: &[String]) -> anyhow::Result<Vec<String>> {
+    let entries = values.iter().flat_map(|value| value.split(','));
+    let entries: IndexSet<&str> = entries
+        .map(str::trim)
+        .filter(|one| !one.is_empty())
+        .collect();
+    ensure!(!entries.is_empty(), "{flag} is empty");
+    Ok(entries.into_iter().map(String::from).collect())
+}
+
+/// RBAC takes any word for a verb, so a slip would make a Role that silently grants nothing.
+pub fn verbs(values: &[String]) -> anyhow::Result<Vec<String>> {
+    const KNOWN: &str = "get list watch create update patch delete deletecollection \
+                         bind escalate impersonate use *";
+    let verbs = entries("--verbs", values)?;
+    for verb in &verbs {
+        ensure!(
+            KNOWN.split(' ').any(|known| known == verb),
+            "--verbs: {verb:?} is not one of: {KNOWN}"
+        );
+    }
+    Ok(verbs)
+}

@@ -1,0 +1,292 @@
+//! Adds nsmux to a pod, and points the pod's other containers at it.
+//!
+//! A program in a pod trusts the `ca.crt` beside its token. That file cannot be replaced alone: a
+//! mount over it is lost when the kubelet rotates the token. So the apps get nsmux's state folder
+//! in place of the whole service account folder. There `token` and `namespace` are links into the
+//! real volume, which is mounted elsewhere. Keys are in a volume that only the sidecar mounts.
+
+use serde_json::{Value, json};
+
+use super::{
+    Notes,
+    document::{Document, Mapping, has, items, list, mapping},
+    workload::{SERVICE_ACCOUNT_PATH, Workload, is_token_mount},
+};
+use crate::config::Bundle;
+
+pub const CONTAINER: &str = "nsmux";
+pub const CONFIG_PATH: &str = "/etc/nsmux";
+const STATE_PATH: &str = "/var/run/nsmux";
+const REAL_SERVICE_ACCOUNT_PATH: &str = "/var/run/secrets/nsmux/serviceaccount";
+
+const STATE_VOLUME: &str = "nsmux-state";
+const PRIVATE_VOLUME: &str = "nsmux-private";
+const TOKEN_VOLUME: &str = "nsmux-token";
+const CONFIG_VOLUME: &str = "nsmux-config";
+
+const HOST_VARIABLE: &str = "KUBERNETES_SERVICE_HOST";
+const PORT_VARIABLE: &str = "KUBERNETES_SERVICE_PORT";
+
+#[derive(Clone, Debug)]
+pub struct Sidecar {
+    pub image: String,
+    /// An init container that keeps running, which needs Kubernetes 1.29.
+    pub native: bool,
+    /// The first port to try. The API and the admin port take the first two that are free.
+    pub port: u16,
+    pub serve_args: Vec<String>,
+}
+
+impl Sidecar {
+    /// The flags of `serve` that tie it into the pod.
+    pub const OWN_FLAGS: [&str; 4] = ["tls", "listen", "admin-listen", "state-dir"];
+}
+
+/// The sidecar, as fitted to one workload.
+pub struct Patch<'a> {
+    pub sidecar: &'a Sidecar,
+    pub bundle: &'a Bundle,
+    pub workload: Workload<'a>,
+    pub automounts_token: bool,
+}
+
+struct Ports {
+    api: u16,
+    admin: u16,
+}
+
+impl Patch<'_> {
+    pub fn apply(&self, notes: &mut Notes) -> anyhow::Result<Document> {
+        let ports = self.ports()?;
+        self.note_obstacles(notes);
+        let container = self.container(&ports);
+        self.workload.edit(|pod| {
+            let spec = mapping(pod, &["spec"])?;
+            let first_app = list(spec, "containers")?
+                .first()
+                .and_then(|app| app.get("name").cloned())
+                .ok_or("the pod has no named container")?;
+            self.add_volumes(list(spec, "volumes")?)?;
+            self.redirect_all(list(spec, "containers")?, &ports)?;
+            if self.sidecar.native {
+                let init = list(spec, "initContainers")?;
+                self.redirect_all(init, &ports)?;
+                init.insert(0, container);
+            } else {
+                // The kubelet starts containers in order, each after the hook of the one before.
+                list(spec, "containers")?.insert(0, container);
+                mapping(pod, &["metadata", "annotations"])?
+                    .entry("kubectl.kubernetes.io/default-container")
+                    .or_insert(first_app);
+            }
+            Ok(())
+        })
+    }
+
+    /// The config, namespace and static files, if the settings use any.
+    pub fn config_map(&self) -> Option<Document> {
+        let mut metadata = Mapping::new();
+        metadata.insert("name".into(), self.config_map_name()?.into());
+        let owner = self.workload.document;
+        if let Some(namespace) = owner.namespace() {
+            metadata.insert("namespace".into(), namespace.into());
+        }
+        // A Helm hook runs before the release's other objects exist, so its files must be one too.
+        if let Some(hook) = owner.text(&["metadata", "annotations", "helm.sh/hook"]) {
+            let weight = owner.text(&["metadata", "annotations", "helm.sh/hook-weight"]);
+            let weight: i64 = weight.and_then(|text| text.parse().ok()).unwrap_or(0);
+            let earlier = weight.saturating_sub(1).to_string();
+            let annotations = json!({"helm.sh/hook": hook, "helm.sh/hook-weight": earlier});
+            metadata.insert("annotations".into(), annotations);
+        }
+        let config_map = Document::new("v1", "ConfigMap", metadata.into());
+        Some(config_map.with("data", json!(self.bundle.files)))
+    }
+
+    fn config_map_name(&self) -> Option<String> {
+        let owner = self.workload.document.name().trim_end_matches('-');
+        (!self.bundle.files.is_empty()).then(|| format!("{owner}-nsmux"))
+    }
+
+    fn ports(&self) -> anyhow::Result<Ports> {
+        let declared: Vec<u64> = (self.workload.containers())
+            .flat_map(|container| items(container.get("ports")))
+            .filter_map(|port| port.get("containerPort")?.as_u64())
+            .collect();
+        let mut free =
+            (self.sidecar.port..=u16::MAX).filter(|&port| !declared.contains(&port.into()));
+        match (free.next(), free.next()) {
+            (Some(api), Some(admin)) => Ok(Ports { api, admin }),
+            _ => Err((self.workload.document).error("no two ports are free; lower --port")),
+        }
+    }
+
+    fn note_obstacles(&self, notes: &mut Notes) {
+        let workload = self.workload.document;
+        if self.workload.get(&["spec", "hostNetwork"]) == Some(&Value::Bool(true)) {
+            notes.insert(format!(
+                "{workload} uses the node's network, so nsmux listens on the node; \
+                 choose free ports with --port"
+            ));
+        }
+        if self.app_variable("KUBECONFIG").is_some() {
+            notes.insert(format!(
+                "{workload} sets KUBECONFIG itself, and keeps it; nsmux's own is \
+                 {SERVICE_ACCOUNT_PATH}/kubeconfig"
+            ));
+        }
+    }
+
+    fn app_variable(&self, name: &str) -> Option<&Value> {
+        (self.workload.containers())
+            .flat_map(|container| items(container.get("env")))
+            .find(|variable| has(variable, "name", name))
+    }
+
+    fn container(&self, ports: &Ports) -> Value {
+        let mut args = vec![
+            "serve".to_owned(),
+            "--tls".to_owned(),
+            format!("--listen=127.0.0.1:{}", ports.api),
+            // The kubelet probes from outside the pod, where it cannot reach loopback.
+            format!("--admin-listen=[::]:{}", ports.admin),
+            format!("--state-dir={STATE_PATH}"),
+        ];
+        args.extend_from_slice(&self.bundle.args);
+        args.extend_from_slice(&self.sidecar.serve_args);
+
+        let admin_url = format!("http://127.0.0.1:{}", ports.admin);
+        let mut env = vec![variable("NSMUX_ADMIN_URL", &admin_url)];
+        // An app that was told where the API server is hands that on to the sidecar.
+        let addresses = [HOST_VARIABLE, PORT_VARIABLE];
+        env.extend(
+            addresses
+                .iter()
+                .filter_map(|name| self.app_variable(name))
+                .cloned(),
+        );
+
+        let token = self.workload.own_token_mount().cloned();
+        let mut mounts = vec![
+            json!({"name": STATE_VOLUME, "mountPath": STATE_PATH}),
+            json!({"name": PRIVATE_VOLUME, "mountPath": format!("{STATE_PATH}/private")}),
+            token.unwrap_or_else(|| read_only(TOKEN_VOLUME, SERVICE_ACCOUNT_PATH)),
+        ];
+        mounts.extend(
+            self.config_map_name()
+                .map(|_| read_only(CONFIG_VOLUME, CONFIG_PATH)),
+        );
+
+        let hook = |name: &str| json!({"exec": {"command": ["/nsmux", "hook", name]}});
+        let (key, value) = if self.sidecar.native {
+            ("restartPolicy", json!("Always"))
+        } else {
+            let hooks = json!({"postStart": hook("post-start"), "preStop": hook("pre-stop")});
+            ("lifecycle", hooks)
+        };
+        json!({
+            "name": CONTAINER,
+            "image": self.sidecar.image,
+            key: value,
+            "args": args,
+            "env": env,
+            "ports": [{"name": "nsmux-admin", "containerPort": ports.admin}],
+            "startupProbe": {
+                "httpGet": {"path": "/readyz", "port": ports.admin},
+                "periodSeconds": 1,
+                "timeoutSeconds": 5,
+                "failureThreshold": 120,
+            },
+            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
+            "securityContext": self.security_context(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": mounts,
+        })
+    }
+
+    fn security_context(&self) -> Value {
+        let mut context = json!({
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": true,
+            "runAsNonRoot": true,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        // Otherwise the UID is left to the image, the pod or OpenShift, which assigns its own.
+        let pod_user = self.workload.get(&["spec", "securityContext", "runAsUser"]);
+        if let Some(context) = context.as_object_mut()
+            && pod_user.is_some_and(|user| user == 0)
+        {
+            context.insert("runAsUser".into(), 65532.into());
+        }
+        context
+    }
+
+    fn add_volumes(&self, volumes: &mut Vec<Value>) -> Result<(), String> {
+        let ours = [STATE_VOLUME, PRIVATE_VOLUME, TOKEN_VOLUME, CONFIG_VOLUME];
+        let taken = |name: &&str| volumes.iter().any(|volume| has(volume, "name", name));
+        if let Some(name) = ours.into_iter().find(taken) {
+            return Err(format!("the pod already has a volume {name}; rename it"));
+        }
+        volumes.push(json!({"name": STATE_VOLUME, "emptyDir": {}}));
+        volumes.push(json!({"name": PRIVATE_VOLUME, "emptyDir": {}}));
+        if self.automounts_token {
+            // What Kubernetes would add by itself, but under a name that we can refer to.
+            let namespace =
+                json!({"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}});
+            let ca = json!({"key": "ca.crt", "path": "ca.crt"});
+            volumes.push(json!({"name": TOKEN_VOLUME, "projected": {"sources": [
+                {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
+                {"configMap": {"name": "kube-root-ca.crt", "items": [ca]}},
+                {"downwardAPI": {"items": [namespace]}},
+            ]}}));
+        }
+        if let Some(name) = self.config_map_name() {
+            volumes.push(json!({"name": CONFIG_VOLUME, "configMap": {"name": name}}));
+        }
+        Ok(())
+    }
+
+    fn redirect_all(&self, apps: &mut [Value], ports: &Ports) -> Result<(), String> {
+        apps.iter_mut()
+            .filter_map(Value::as_object_mut)
+            .try_for_each(|app| self.redirect(app, ports))
+    }
+
+    fn redirect(&self, app: &mut Mapping, ports: &Ports) -> Result<(), String> {
+        let has_own_token = items(app.get("volumeMounts")).iter().any(is_token_mount);
+        if !has_own_token && !self.automounts_token {
+            // It was denied the account's rights, and nsmux's kubeconfig would hand them over.
+            return Ok(());
+        }
+        let mounts = list(app, "volumeMounts")?;
+        let own = mounts.iter_mut().find(|mount| is_token_mount(mount));
+        match own.and_then(|mount| mount.get_mut("mountPath")) {
+            Some(path) => *path = REAL_SERVICE_ACCOUNT_PATH.into(),
+            None => mounts.push(read_only(TOKEN_VOLUME, REAL_SERVICE_ACCOUNT_PATH)),
+        }
+        mounts.push(read_only(STATE_VOLUME, SERVICE_ACCOUNT_PATH));
+
+        let env = list(app, "env")?;
+        if !env.iter().any(|known| has(known, "name", "KUBECONFIG")) {
+            let kubeconfig = format!("{SERVICE_ACCOUNT_PATH}/kubeconfig");
+            env.push(variable("KUBECONFIG", &kubeconfig));
+        }
+        let port = ports.api.to_string();
+        for (name, value) in [(HOST_VARIABLE, "127.0.0.1"), (PORT_VARIABLE, &port)] {
+            match env.iter_mut().rfind(|known| has(known, "name", name)) {
+                Some(known) => *known = variable(name, value),
+                None => env.push(variable(name, value)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn variable(name: &str, value: &str) -> Value {
+    json!({"name": name, "value": value})
+}
+
+fn read_only(volume: &str, path: &str) -> Value {
+    json!({"name": volume, "mountPath": path, "readOnly": true})
+}

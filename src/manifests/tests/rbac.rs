@@ -1,0 +1,384 @@
+use serde_json::{Value, json};
+
+use super::{RUN, Run, assert_says, deployment, grants, objects, outline, stream};
+use crate::manifests::{Notes, read, roles_from_manifests, write};
+
+fn rbac(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}})
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+fn cluster_role(name: &str, rules: &[Value]) -> Value {
+    let mut role = rbac("ClusterRole", name);
+    role["rules"] = rules.into();
+    role
+}
+
+fn account(namespace: &str, name: &str) -> Value {
+    json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
+}
+
+fn binding(kind: &str, role: &str, subjects: &[Value]) -> Value {
+    let mut binding = rbac(kind, role);
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": role});
+    binding["subjects"] = subjects.into();
+    binding
+}
+
+/// As `helm template` prints it when it is given no namespace.
+fn install(rules: &[Value]) -> Vec<Value> {
+    let binding = binding("ClusterRoleBinding", "r", &[account("default", "operator")]);
+    vec![binding, cluster_role("r", rules), deployment(json!({}))]
+}
+
+fn pods() -> Vec<Value> {
+    install(&[rule("", &["pods"], &["list"])])
+}
+
+#[track_caller]
+fn assert_grants(objects: &[Value], expected: &[&str]) {
+    assert_eq!(Vec::from_iter(grants(objects)), expected);
+}
+
+#[test]
+fn a_cluster_role_becomes_a_role_before_its_binding_in_each_namespace() {
+    let outcome = RUN.on(&stream(&pods()));
+    let expected = [
+        "Role a/r",
+        "RoleBinding a/r",
+        "Role b/r",
+        "RoleBinding b/r",
+        "Deployment ops/operator",
+    ];
+    assert_eq!(outline(&outcome.objects), expected);
+    assert_grants(&outcome.objects, &["a list /pods", "b list /pods"]);
+    assert_eq!(
+        outcome.find("RoleBinding")["subjects"],
+        json!([account("ops", "operator")])
+    );
+    assert!(outcome.admin.is_empty());
+}
+
+#[test]
+fn per_kind_sets_narrow_and_widen_the_roles_and_named_sets_add_up() {
+    let config = "defaultSet: one\nsets:\n  two: {namespaces: [z]}\n  one:\n    namespaces: [a, b]\n    kinds: {secret: {namespaces: [a]}, po: {namespaces: [c]}}";
+    let run = Run {
+        flags: "",
+        config: Some(config),
+        ..RUN
+    };
+    let input = install(&[rule("", &["secrets", "services", "pods/log"], &["get"])]);
+    let expected = [
+        "a get /secrets",
+        "a get /services",
+        "b get /services",
+        "c get /pods/log",
+        "z get /pods/log",
+        "z get /secrets",
+        "z get /services",
+    ];
+    assert_grants(&run.on(&stream(&input)).objects, &expected);
+}
+
+#[test]
+fn a_per_kind_set_for_a_kind_without_its_crd_must_name_the_plural() {
+    let with = |config| Run {
+        flags: "",
+        config: Some(config),
+        ..RUN
+    };
+    let input = stream(&install(&[rule("x.example", &["widgets"], &["get"])]));
+    let plural =
+        with("sets: {s: {namespaces: [a], kinds: {widgets.x.example: {namespaces: [b]}}}}");
+    assert_grants(&plural.on(&input).objects, &["b get x.example/widgets"]);
+    let kind = with("sets: {s: {namespaces: [a], kinds: {Widget.x.example: {namespaces: [b]}}}}");
+    assert_says(&kind.error(&input), "write it as plural.group");
+}
+
+#[test]
+fn a_wildcard_reaches_per_kind_sets_and_says_what_it_cannot_exclude() {
+    let config = "sets: {default: {namespaces: [a], kinds: {secrets: {namespaces: [c]}}}}";
+    let run = Run {
+        flags: "",
+        config: Some(config),
+        ..RUN
+    };
+    let outcome = run.on(&stream(&install(&[rule("", &["*"], &["get"])])));
+    assert_grants(&outcome.objects, &["a get /*", "c get /secrets"]);
+    assert_says(&outcome.notes, "its * also grants secrets in a");
+    assert_says(&outcome.notes, "cannot grant get on nodes");
+}
+
+#[test]
+fn lease_rules_also_stay_in_the_workloads_namespace() {
+    let mut leases = rule("coordination.k8s.io", &["leases"], &["update"]);
+    leases["resourceNames"] = json!(["lock"]);
+    let input = stream(&install(&[leases.clone(), rule("", &["pods"], &["list"])]));
+    let outcome = RUN.on(&input);
+    let home = outline(&outcome.objects)
+        .iter()
+        .position(|one| one == "Role ops/r-leases");
+    assert_eq!(outcome.objects[home.unwrap()]["rules"], json!([leases]));
+
+    let inside = Run {
+        flags: "--namespaces ops",
+        ..RUN
+    }
+    .on(&input);
+    assert_eq!(
+        outline(&inside.objects),
+        ["Role ops/r", "RoleBinding ops/r", "Deployment ops/operator"]
+    );
+}
+
+#[test]
+fn rules_that_no_role_can_grant_are_reported_and_offered_to_the_administrator() {
+    let urls = json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]});
+    let reviews = rule("authentication.k8s.io", &["tokenreviews"], &["create"]);
+    let reads = rule("", &["nodes", "namespaces", "pods"], &["get", "list"]);
+    let input = stream(&install(&[reads, reviews.clone(), urls.clone()]));
+    let outcome = Run {
+        flags: "--namespaces a",
+        ..RUN
+    }
+    .on(&input);
+    assert_grants(
+        &outcome.objects,
+        &["a get /namespaces", "a get /pods", "a list /pods"],
+    );
+    for expected in [
+        "get, list on nodes; --empty nodes or --static FILE covers list and watch",
+        "list on namespaces; --virtual-namespaces covers list and watch",
+        "create on tokenreviews.authentication.k8s.io\n",
+        "get on /metrics",
+    ] {
+        assert_says(&outcome.notes, expected);
+    }
+
+    let flags = "--namespaces a --empty no --virtual-namespaces";
+    let covered = Run { flags, ..RUN }.on(&input);
+    assert_says(
+        &covered.notes,
+        "on nodes; nsmux is set to answer list and watch",
+    );
+    let names = [
+        "ClusterRole /r-cluster-scoped",
+        "ClusterRoleBinding /r-cluster-scoped",
+    ];
+    assert_eq!(outline(&covered.admin), names);
+    assert_eq!(
+        covered.admin[0]["rules"],
+        json!([rule("", &["nodes"], &["get"]), reviews, urls])
+    );
+}
+
+#[test]
+fn a_crd_in_the_input_says_whether_its_kind_is_namespaced() {
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "globes.x.example"},
+        "spec": {"group": "x.example", "scope": "Cluster", "names": {"plural": "globes", "kind": "Globe"}},
+    });
+    let globe = json!({"apiVersion": "x.example/v1", "kind": "Globe", "metadata": {"name": "g"}});
+    let mut input = install(&[rule(
+        "x.example",
+        &["globes", "globes/status", "widgets"],
+        &["get"],
+    )]);
+    input.extend([crd, globe]);
+    let outcome = RUN.on(&stream(&input));
+    assert_grants(
+        &outcome.objects,
+        &["a get x.example/widgets", "b get x.example/widgets"],
+    );
+    assert_eq!(
+        outline(&outcome.admin)[..2],
+        ["CustomResourceDefinition /globes.x.example", "Globe /g"]
+    );
+    assert_says(&outcome.notes, "--admin-output FILE");
+}
+
+#[test]
+fn other_subjects_keep_their_cluster_role_and_gain_nothing() {
+    let mut input = pods();
+    let others = [
+        account("monitoring", "operator"),
+        json!({"kind": "Group", "name": "staff"}),
+    ];
+    input[0]["subjects"]
+        .as_array_mut()
+        .unwrap()
+        .extend(others.clone());
+    let outcome = RUN.on(&stream(&input));
+    assert_eq!(
+        outline(&outcome.admin),
+        ["ClusterRoleBinding /r", "ClusterRole /r"]
+    );
+    assert_eq!(outcome.admin[0]["subjects"], json!(others));
+    assert_eq!(
+        outcome.find("RoleBinding")["subjects"],
+        json!([account("ops", "operator")])
+    );
+}
+
+#[test]
+fn the_account_of_a_workload_that_opts_out_keeps_its_cluster_role() {
+    let mut input = pods();
+    input[2]["metadata"]["annotations"] = json!({"nsmux/inject": "false"});
+    let outcome = RUN.on(&stream(&input));
+    assert_eq!(
+        outline(&outcome.admin),
+        ["ClusterRoleBinding /r", "ClusterRole /r"]
+    );
+}
+
+#[test]
+fn a_role_binding_to_a_cluster_role_does_not_spread_over_the_set() {
+    let mut input = pods();
+    input[0]["kind"] = "RoleBinding".into();
+    let outcome = RUN.on(&stream(&input));
+    assert_grants(&outcome.objects, &["ops list /pods"]);
+    assert_eq!(
+        outline(&outcome.objects),
+        ["Role ops/r", "RoleBinding ops/r", "Deployment ops/operator"]
+    );
+}
+
+#[test]
+fn a_role_of_the_same_name_is_not_overwritten() {
+    let mut own = cluster_role("r", &[rule("", &["secrets"], &["get"])]);
+    own["kind"] = "Role".into();
+    let mut own_binding = binding("RoleBinding", "r", &[account("default", "operator")]);
+    own_binding["roleRef"]["kind"] = "Role".into();
+    let input = [pods(), vec![own, own_binding]].concat();
+    let outcome = Run {
+        flags: "--namespaces ops",
+        ..RUN
+    }
+    .on(&stream(&input));
+    assert_grants(&outcome.objects, &["ops get /secrets", "ops list /pods"]);
+    assert_eq!(
+        outline(&outcome.objects)[..2],
+        ["Role ops/r-nsmux", "RoleBinding ops/r-nsmux"]
+    );
+    assert!(!outcome.yaml.contains("default"), "{}", outcome.yaml);
+}
+
+#[test]
+fn a_cluster_role_that_is_not_in_the_input_is_bound_in_each_namespace() {
+    let bind = |role| binding("ClusterRoleBinding", role, &[account("ops", "operator")]);
+    let outcome = RUN.on(&stream(&[
+        bind("view"),
+        bind("system:auth-delegator"),
+        deployment(json!({})),
+    ]));
+    assert_eq!(
+        outline(&outcome.objects)[..2],
+        ["RoleBinding a/view", "RoleBinding b/view"]
+    );
+    assert_eq!(outcome.objects[0]["roleRef"]["kind"], "ClusterRole");
+    assert_eq!(
+        outline(&outcome.admin),
+        ["ClusterRoleBinding /system:auth-delegator"]
+    );
+}
+
+#[test]
+fn an_aggregated_role_gets_the_rules_of_its_parts() {
+    let mut input = install(&[]);
+    input[1]["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"part": "r"}}]});
+    for (name, label) in [("pods", "r"), ("secrets", "other")] {
+        let mut part = cluster_role(name, &[rule("", &[name], &["get"])]);
+        part["metadata"]["labels"] = json!({"part": label});
+        input.push(part);
+    }
+    let outcome = RUN.on(&stream(&input));
+    assert_grants(&outcome.objects, &["a get /pods", "b get /pods"]);
+    assert_eq!(outline(&outcome.admin), ["ClusterRole /secrets"]);
+}
+
+#[test]
+fn a_placeholder_namespace_is_corrected_only_for_an_account_that_the_input_creates() {
+    let mut input = pods();
+    input[0]["subjects"] = json!([account("placeholder", "operator")]);
+    assert_says(
+        &RUN.on(&stream(&input)).notes,
+        "is left for the account placeholder/operator",
+    );
+
+    input.push(
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "operator"}}),
+    );
+    let outcome = RUN.on(&stream(&input));
+    assert_eq!(
+        outcome.find("RoleBinding")["subjects"],
+        json!([account("ops", "operator")])
+    );
+}
+
+#[test]
+fn a_home_is_required_only_when_a_binding_must_name_it() {
+    let run = Run { home: None, ..RUN };
+    let mut input = pods();
+    assert_says(&run.error(&stream(&input)), "with --namespace");
+    assert_eq!(
+        outline(&run.on(&stream(&input[2..])).objects),
+        ["Deployment /operator"]
+    );
+
+    input[2]["metadata"]["namespace"] = "default".into();
+    assert_grants(
+        &run.on(&stream(&input)).objects,
+        &["a list /pods", "b list /pods"],
+    );
+}
+
+#[test]
+fn sets_that_only_a_cluster_can_resolve_are_refused() {
+    let of_kind =
+        Some("sets: {default: {namespaces: [a], kinds: {pods: {namespacePattern: 't-*'}}}}");
+    let runs = [
+        Run {
+            flags: "--all-namespaces",
+            ..RUN
+        },
+        Run {
+            flags: "--namespace-selector team=x",
+            ..RUN
+        },
+        Run {
+            flags: "--namespace-pattern t-*",
+            ..RUN
+        },
+        Run {
+            flags: "",
+            config: of_kind,
+            ..RUN
+        },
+    ];
+    for run in runs {
+        assert_says(
+            &run.error(&stream(&pods())),
+            "cannot be turned into Roles offline",
+        );
+    }
+}
+
+#[test]
+fn rbac_prints_just_the_roles_that_inject_makes() {
+    let input = stream(&install(&[rule("*", &["*"], &["get"])]));
+    let documents = read("in.yaml", &input).unwrap();
+    let roles = roles_from_manifests(
+        documents,
+        None,
+        &RUN.settings(),
+        RUN.home,
+        &mut Notes::new(),
+    );
+    let mut injected = RUN.on(&input).objects;
+    injected.retain(|object| object["kind"] != "Deployment");
+    assert_eq!(objects(&write(&roles.unwrap()).unwrap()), injected);
+}

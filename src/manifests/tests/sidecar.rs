@@ -1,0 +1,200 @@
+use serde_json::{Value, json};
+
+use super::{RUN, Run, assert_says, deployment, items, outline, stream, text};
+use crate::manifests::workload::SERVICE_ACCOUNT_PATH;
+
+fn names(list: &Value) -> Vec<&str> {
+    items(Some(list))
+        .iter()
+        .map(|one| text(&one["name"]))
+        .collect()
+}
+
+fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
+    let mut env = items(container.get("env")).iter();
+    env.find(|one| one["name"] == name)
+        .map_or(&Value::Null, |one| &one["value"])
+}
+
+fn plain(more: Value) -> String {
+    stream(&[deployment(more)])
+}
+
+#[test]
+fn every_kind_of_workload_gets_the_sidecar_first() {
+    let pod =
+        json!({"spec": {"initContainers": [{"name": "init"}], "containers": [{"name": "app"}]}});
+    let template = json!({"spec": {"template": pod}});
+    let cron = json!({"spec": {"jobTemplate": template}});
+    let kinds = [
+        ("v1", "Pod", &pod, ""),
+        ("v1", "ReplicationController", &template, "/spec/template"),
+        ("apps/v1", "DaemonSet", &template, "/spec/template"),
+        ("apps/v1", "Deployment", &template, "/spec/template"),
+        ("apps/v1", "ReplicaSet", &template, "/spec/template"),
+        ("apps/v1", "StatefulSet", &template, "/spec/template"),
+        ("batch/v1", "Job", &template, "/spec/template"),
+        (
+            "batch/v1",
+            "CronJob",
+            &cron,
+            "/spec/jobTemplate/spec/template",
+        ),
+    ];
+    for (version, kind, body, path) in kinds {
+        let object = json!({"apiVersion": version, "kind": kind, "spec": body["spec"]});
+        let outcome = RUN.on(&stream(&[object]));
+        let pod = &outcome.find(kind).pointer(path).unwrap()["spec"];
+        assert_eq!(names(&pod["initContainers"]), ["nsmux", "init"], "{kind}");
+        assert_eq!(pod["initContainers"][0]["restartPolicy"], "Always");
+        for app in [&pod["initContainers"][1], &pod["containers"][0]] {
+            assert_eq!(variable(app, "KUBERNETES_SERVICE_PORT"), "8001");
+            assert_eq!(names(&app["volumeMounts"]), ["nsmux-token", "nsmux-state"]);
+        }
+    }
+}
+
+#[test]
+fn an_annotation_on_the_workload_or_its_pod_opts_out() {
+    for path in ["", "/spec/template"] {
+        let annotated = |value: Value| {
+            let mut workload = deployment(json!({}));
+            workload.pointer_mut(path).unwrap()["metadata"]["annotations"] =
+                json!({"nsmux/inject": value});
+            stream(&[workload])
+        };
+        assert!(RUN.on(&annotated("false".into())).pod()["initContainers"].is_null());
+        assert_says(&RUN.error(&annotated(false.into())), "in quotes");
+    }
+}
+
+#[test]
+fn a_pod_that_was_denied_a_token_gets_none() {
+    let account = json!({
+        "apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "operator"},
+        "automountServiceAccountToken": false,
+    });
+    let by_pod = plain(json!({"automountServiceAccountToken": false}));
+    for input in [by_pod, stream(&[account, deployment(json!({}))])] {
+        let outcome = RUN.on(&input);
+        assert!(outcome.pod()["volumes"].is_null());
+        assert_says(
+            &outcome.notes,
+            "gets no sidecar: it mounts no service account token",
+        );
+    }
+}
+
+#[test]
+fn a_token_that_one_container_mounts_itself_is_shared_with_the_sidecar_only() {
+    let mount = json!({"name": "own", "mountPath": SERVICE_ACCOUNT_PATH});
+    let outcome = RUN.on(&plain(json!({
+        "automountServiceAccountToken": false,
+        "containers": [{"name": "app", "volumeMounts": [mount]}, {"name": "untrusted"}],
+    })));
+    let pod = outcome.pod();
+    assert_eq!(pod["initContainers"][0]["volumeMounts"][2], mount);
+    let moved = json!({"name": "own", "mountPath": "/var/run/secrets/nsmux/serviceaccount"});
+    assert_eq!(pod["containers"][0]["volumeMounts"][0], moved);
+    assert_eq!(pod["containers"][1], json!({"name": "untrusted"}));
+    assert_eq!(names(&pod["volumes"]), ["nsmux-state", "nsmux-private"]);
+}
+
+#[test]
+fn the_sidecar_avoids_declared_ports() {
+    let ports = json!([{"containerPort": 8001}, {"containerPort": 8003}]);
+    let outcome = RUN.on(&plain(
+        json!({"containers": [{"name": "app", "ports": ports}]}),
+    ));
+    let pod = outcome.pod();
+    assert_eq!(
+        variable(&pod["containers"][0], "KUBERNETES_SERVICE_PORT"),
+        "8002"
+    );
+    assert_eq!(
+        pod["initContainers"][0]["startupProbe"]["httpGet"]["port"],
+        8004
+    );
+}
+
+#[test]
+fn an_apps_own_kubeconfig_stays_and_its_api_address_passes_to_the_sidecar() {
+    let env = json!([
+        {"name": "KUBECONFIG", "value": "/other"},
+        {"name": "KUBERNETES_SERVICE_HOST", "value": "api.example"},
+    ]);
+    let outcome = RUN.on(&plain(json!({"containers": [{"name": "app", "env": env}]})));
+    let (app, sidecar) = (
+        &outcome.pod()["containers"][0],
+        &outcome.pod()["initContainers"][0],
+    );
+    assert_eq!(variable(app, "KUBECONFIG"), "/other");
+    assert_eq!(variable(app, "KUBERNETES_SERVICE_HOST"), "127.0.0.1");
+    assert_eq!(variable(sidecar, "KUBERNETES_SERVICE_HOST"), "api.example");
+    assert_says(&outcome.notes, "sets KUBECONFIG itself");
+}
+
+#[test]
+fn an_ordinary_container_leaves_init_containers_and_jobs_alone() {
+    let run = Run {
+        native: false,
+        ..RUN
+    };
+    let mut job = deployment(json!({}));
+    (job["apiVersion"], job["kind"]) = ("batch/v1".into(), "Job".into());
+    let init = json!([{"name": "init"}]);
+    let outcome = run.on(&stream(&[
+        deployment(json!({"initContainers": init})),
+        job.clone(),
+    ]));
+    assert_eq!(outcome.pod()["initContainers"], init);
+    assert_eq!(names(&outcome.pod()["containers"]), ["nsmux", "app"]);
+    assert_says(
+        &outcome.yaml,
+        "kubectl.kubernetes.io/default-container: app",
+    );
+    assert_eq!(outcome.find("Job")["spec"], job["spec"]);
+    assert_says(&outcome.notes, "Job operator gets no sidecar");
+}
+
+#[test]
+fn the_config_file_travels_in_a_config_map() {
+    let config = "sets: {default: {namespaces: [a]}}\n";
+    let run = Run {
+        flags: "",
+        config: Some(config),
+        ..RUN
+    };
+    let outcome = run.on(&plain(json!({})));
+    let expected = ["ConfigMap ops/operator-nsmux", "Deployment ops/operator"];
+    assert_eq!(outline(&outcome.objects), expected);
+    assert_eq!(
+        outcome.find("ConfigMap")["data"],
+        json!({"nsmux.yaml": config})
+    );
+    assert_eq!(
+        outcome.pod()["initContainers"][0]["args"][5],
+        "--config=/etc/nsmux/nsmux.yaml"
+    );
+}
+
+#[test]
+fn a_second_run_with_another_set_is_refused() {
+    let once = RUN.on(&plain(json!({}))).yaml;
+    let wider = Run {
+        flags: "--namespaces a,b,c",
+        ..RUN
+    };
+    assert_says(&wider.error(&once), "run inject on the original manifests");
+
+    let with = |config| Run {
+        flags: "",
+        config: Some(config),
+        ..RUN
+    };
+    let once = with("sets: {default: {namespaces: [a]}}")
+        .on(&plain(json!({})))
+        .yaml;
+    let error = with("sets: {default: {namespaces: [b]}}").error(&once);
+    assert_says(&error, "run inject on the original manifests");
+}
