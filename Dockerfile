@@ -1,0 +1,26 @@
+# Any image with a Rust toolchain and glibc 2.34 or later will do. From that version on, a static
+# binary resolves names from /etc/hosts and DNS without loading shared libraries.
+ARG BUILDER=rust:1.95-bookworm
+
+# This stage runs on the target platform, so amd64 and arm64 take the same steps.
+FROM ${BUILDER} AS build
+WORKDIR /src
+COPY . .
+# Cargo judges freshness by mtime, and the cache may have been filled from a newer checkout: hence
+# the touch. Naming the target keeps crt-static away from procedural macros, which cannot be static.
+RUN --mount=type=cache,id=nsmux,target=/src/target \
+    touch src/main.rs \
+    && target="$(rustc --print host-tuple)" \
+    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
+    && cp "target/$target/release/nsmux" /nsmux
+
+FROM scratch
+LABEL org.opencontainers.image.title="nsmux" \
+      org.opencontainers.image.description="Cluster-scoped Kubernetes list and watch for accounts that hold only Roles" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY LICENSE /LICENSE
+COPY --from=build /nsmux /nsmux
+# A number, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["/nsmux"]
+CMD ["serve"]

@@ -1,0 +1,131 @@
+//! The one-node cluster that the tests share.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use tokio::sync::OnceCell;
+
+use crate::support::{Assets, assets, run, scratch, until};
+
+pub const IMAGE: &str = "localhost/nsmux:test";
+
+pub struct Node {
+    folder: PathBuf,
+    kubectl: PathBuf,
+    runtime: PathBuf,
+    /// The node ends when this child's input closes, which is when we exit.
+    _container: Child,
+}
+
+impl Node {
+    pub async fn shared() -> &'static Self {
+        static NODE: OnceCell<Node> = OnceCell::const_new();
+        static TRIED: AtomicBool = AtomicBool::new(false);
+        let start = async || {
+            let tried = TRIED.swap(true, Ordering::Relaxed);
+            assert!(!tried, "the node did not start; the first failure says why");
+            Self::start().await
+        };
+        NODE.get_or_init(start).await
+    }
+
+    async fn start() -> Self {
+        let runtime = assets::cache().join("runtime");
+        assert!(runtime.is_dir(), "run tests/pod/install.sh first, as root");
+        let assets = Assets::find().await;
+        let kubelet = assets.sibling("kubelet");
+        let folder = scratch();
+
+        let image = folder.join("nsmux.tar");
+        finish(
+            script("build-image.sh")
+                .arg(assets::cache().join("image"))
+                .arg(image),
+        );
+        finish(
+            script("app-images.sh")
+                .arg(&folder)
+                .arg(runtime.join("bin/busybox"))
+                .arg(&assets.kubectl)
+                .arg(std::env::current_exe().unwrap()),
+        );
+
+        let log = folder.join("contain.log");
+        let output = File::create(&log).unwrap();
+        let mut container = script("node/contain.sh")
+            .arg(&folder)
+            .env("ASSETS", kubelet.parent().unwrap())
+            .env("RUNTIME", &runtime)
+            .stdin(Stdio::piped())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .spawn()
+            .unwrap();
+        until("the node to be ready", async || {
+            let said = fs::read_to_string(&log).unwrap_or_default();
+            let running = container.try_wait().unwrap().is_none();
+            assert!(
+                running,
+                "the node ended (it needs root and cgroup2):\n{said}"
+            );
+            folder.join("ready").exists()
+        })
+        .await;
+        Self {
+            folder,
+            kubectl: assets.kubectl,
+            runtime,
+            _container: container,
+        }
+    }
+
+    /// As `admin`, or as `deployer`, who has no rights until a test gives it Roles.
+    pub fn kubectl(&self, user: &str, args: &[&str]) -> Command {
+        let mut command = self.enter("--net");
+        command
+            .arg(&self.kubectl)
+            .env("KUBECONFIG", self.folder.join(format!("{user}.kubeconfig")))
+            .env("KUBECACHEDIR", self.folder.join("kubectl-cache"))
+            .env("NO_PROXY", "*")
+            .args(args);
+        command
+    }
+
+    pub async fn kill_container(&self, id: &str) {
+        let mut ctr = self.enter("--mount");
+        ctr.arg(self.runtime.join("usr/bin/ctr"))
+            .args(["--namespace=k8s.io", "task", "kill", "--signal=KILL"])
+            .arg(id.trim_start_matches("containerd://"));
+        run(&mut ctr).await.ok();
+    }
+
+    /// Uncompressed.
+    pub fn image_bytes(&self) -> u64 {
+        self.folder.join("nsmux.tar").metadata().unwrap().len()
+    }
+
+    fn enter(&self, namespace: &str) -> Command {
+        let pid = fs::read_to_string(self.folder.join("pid")).unwrap();
+        let mut command = Command::new("nsenter");
+        command.args(["--target", pid.trim(), namespace]);
+        command
+    }
+}
+
+fn script(name: &str) -> Command {
+    Command::new(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/pod")
+            .join(name),
+    )
+}
+
+/// With no deadline and with its progress shown, since a first build takes minutes.
+fn finish(command: &mut Command) {
+    let status = command.status().unwrap();
+    assert!(status.success(), "{:?}: {status}", command.get_program());
+}
