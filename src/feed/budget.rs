@@ -82,6 +82,11 @@ impl Budget {
         self.used.load(Ordering::Relaxed)
     }
 
+    /// From here on, whatever can be read again should make room.
+    pub fn is_running_short(&self) -> bool {
+        self.used() > self.most / 2
+    }
+
     pub fn no_charge(self: &Arc<Self>) -> Charge {
         Charge {
             budget: self.clone(),

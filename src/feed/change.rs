@@ -62,7 +62,7 @@ async fn attempt(running: &Running) -> Result<Option<Watches>, Failure> {
     };
 
     let joining: Vec<_> = ticket.members.difference(&before).cloned().collect();
-    let mut joined = Listed::empty(&query.reader, codec, Some(revision))
+    let joined = Listed::empty(&query.reader, codec, Some(revision))
         .join(&query.reader, joining.clone())
         .await?;
     let watches = query.open_watches(joining, revision).await?;
@@ -70,8 +70,7 @@ async fn attempt(running: &Running) -> Result<Option<Watches>, Failure> {
         // No reply has taught the feed its Table columns yet.
         running.set_codec(joined.codec.clone());
     }
-    // The feed takes these objects over, and charges for them.
-    joined.charge.resize(0)?;
+    joined.hand_over();
     let codec = running.codec();
     loop {
         let frame = |kind, object: &_| codec.event(kind, object);

@@ -11,7 +11,7 @@ use super::{
     backoff::Backoff,
     failure::Failure,
     query::PATIENCE,
-    reader::{End, Events},
+    reader::{At, End, Events},
     running::{Running, Trouble},
 };
 use crate::{
@@ -38,6 +38,8 @@ enum Ending {
 struct Outage {
     since: Option<Instant>,
     refused_since: Option<Instant>,
+    /// When the API server was last found to be away.
+    absent: Option<Instant>,
 }
 
 pub async fn follow(running: Arc<Running>, namespace: Namespace, first: Events) {
@@ -78,7 +80,8 @@ pub async fn follow(running: Arc<Running>, namespace: Namespace, first: Events) 
             query.mux.handle_failure(&failure);
             match failure.status.code {
                 410 => return running.end(Gone::Upstream),
-                404 => return running.end(Gone::ResourceRemoved),
+                // That has ended every epoch of the resource.
+                404 => return,
                 _ => pause = backoff.next(failure.status.retry_after),
             }
             let since = outage.note(&failure);
@@ -90,6 +93,9 @@ pub async fn follow(running: Arc<Running>, namespace: Namespace, first: Events) 
         };
         let reopen = async {
             sleep(pause).await;
+            if let Some(absent) = outage.absent {
+                check_revision(&running, &namespace, absent).await?;
+            }
             query
                 .reader
                 .watch(&namespace, from, query.watch_lifetime())
@@ -103,6 +109,31 @@ pub async fn follow(running: Arc<Running>, namespace: Namespace, first: Events) 
             },
         };
     }
+}
+
+/// etcd may have been restored while the API server was away. A watch would not tell: from a
+/// revision that now lies in the future, it is accepted and stays silent.
+async fn check_revision(
+    running: &Running,
+    namespace: &Namespace,
+    absent: Instant,
+) -> Result<(), Failure> {
+    let query = &running.query;
+    let mut checked = running.checked.lock().await;
+    if checked.is_none_or(|began| began <= absent) {
+        let (began, ticket) = (Instant::now(), query.mux.state.lock().ledger.ticket());
+        let (revision, _) = query.reader.revision(namespace, At::Latest).await?;
+        query.report_revision(&ticket, revision);
+        // A set change meanwhile voids the report.
+        *checked = query
+            .mux
+            .state
+            .lock()
+            .ledger
+            .is_current(&ticket)
+            .then_some(began);
+    }
+    Ok(())
 }
 
 /// Asks for a bookmark. A quiet watch gets one only once a minute, but every watch gets one
@@ -190,6 +221,9 @@ impl Outage {
             .refused
             .as_ref()
             .map(|_| self.refused_since.unwrap_or(now));
+        if failure.status.code >= 500 {
+            self.absent = Some(now);
+        }
         *self.since.get_or_insert(now)
     }
 

@@ -45,6 +45,11 @@ impl Query {
         let exact = options.version_match == Some(Match::Exact);
         match (&options.continue_token, options.resource_version) {
             (Some(token), _) => self.next_page(token, options).await,
+            // client-go with a page size lists again at the very revision that its watch was refused,
+            // and would go round in circles until etcd has compacted it.
+            (None, Version::At(rv)) if exact && options.limit.is_some() && self.was_refused(rv) => {
+                Err(Status::expired("too old resource version: no watch can follow a list at it; list again without one").into())
+            }
             (None, Version::At(rv)) if exact => {
                 let (listed, ticket) = self.list_at(rv, None).await?;
                 Ok(self.page(listed, &ticket, None, options))
@@ -73,6 +78,11 @@ impl Query {
             Version::Any => self.whole(fresh.listed, None),
             _ => self.page(fresh.listed, &fresh.ticket, None, options),
         })
+    }
+
+    fn was_refused(&self, rv: Rv) -> bool {
+        let refused = *self.refused.lock();
+        Some(rv) <= refused && rv < self.mux.state.lock().ledger.floor_of(self.id)
     }
 
     pub(super) fn warnings(&self, served_from: Option<&Running>) -> Vec<String> {

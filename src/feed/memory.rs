@@ -66,7 +66,7 @@ impl Query {
             snapshot,
             versioning: Versioning::Exact,
             codec: running.codec(),
-            charge,
+            charge: charge.into(),
         };
         Ok(Some(Remembered {
             running,

@@ -21,8 +21,13 @@ use crate::{
     },
 };
 
+/// Stands for whichever set is the default. That is a mux of its own, because a client at `/` keeps
+/// its resourceVersions when the default changes.
+pub const DEFAULT_SET: &str = "/";
+
 pub struct Mux {
     pub context: Arc<Context>,
+    /// A set's name, or [`DEFAULT_SET`].
     pub set: String,
     pub resource: Arc<Resource>,
     pub state: Mutex<State>,
@@ -36,6 +41,7 @@ type Selection = (Encoding, String, String);
 pub struct State {
     pub ledger: Ledger,
     pub running: HashMap<FeedId, Arc<Running>>,
+    pub set_name: String,
     /// `None` once the set is no longer configured.
     pub scope: Option<Scope>,
     /// Present if forbidden namespaces are skipped.
@@ -45,6 +51,7 @@ pub struct State {
     pub queries: HashMap<Selection, Arc<Query>>,
     view: Option<Arc<View>>,
     unacceptable: HashMap<Encoding, Status>,
+    json_first: Option<bool>,
 }
 
 impl Mux {
@@ -52,6 +59,7 @@ impl Mux {
         let state = State {
             ledger: Ledger::new(context.rules, Members::default(), context.parts.restarted),
             running: HashMap::new(),
+            set_name: set.to_owned(),
             scope: None,
             roster: None,
             probed: None,
@@ -59,6 +67,7 @@ impl Mux {
             queries: HashMap::new(),
             view: None,
             unacceptable: HashMap::new(),
+            json_first: None,
         };
         Arc::new(Self {
             context,
@@ -143,15 +152,19 @@ impl Mux {
     }
 
     /// With no namespace to ask, nothing can tell whether the kind has protobuf. It has JSON.
+    /// The choice is for good: a client that moved to another encoding would bring along
+    /// resourceVersions that only its old feed can explain.
     pub fn in_trial_order(&self, offers: &[Offer]) -> Vec<Offer> {
         let mut offers = offers.to_vec();
-        if self
-            .state
-            .lock()
-            .scope
-            .as_ref()
-            .is_some_and(|scope| scope.namespaces.is_empty())
-        {
+        let State {
+            scope, json_first, ..
+        } = &mut *self.state.lock();
+        let is_empty = || {
+            scope
+                .as_ref()
+                .is_some_and(|scope| scope.namespaces.is_empty())
+        };
+        if *json_first.get_or_insert_with(is_empty) {
             offers.sort_by_key(|offer| offer.encoding.format != Format::Json);
         }
         offers
@@ -170,6 +183,8 @@ impl Mux {
                 .parts
                 .discovery
                 .forget(&self.resource.group, &self.resource.version);
+            // It may come back under another kind.
+            self.with_state(|state| state.close_queries(Gone::ResourceRemoved));
         }
         if let Some(namespace) = &failure.refused
             && let Some(roster) = &mut self.state.lock().roster
@@ -193,11 +208,19 @@ impl Mux {
         self.with_state(|state| {
             // Read under the lock, so that an older view cannot replace a newer one.
             let view = sets.current();
-            let scope = view.scope(&self.set, &self.resource);
-            state.view = Some(view);
-            if !differ_in_members_only(state.scope.as_ref(), scope.as_ref()) {
-                state.close_queries();
+            let name = if self.set == DEFAULT_SET {
+                view.default_set()
+            } else {
+                &self.set
+            };
+            let scope = view.scope(name, &self.resource);
+            if name != state.set_name
+                || !differ_in_members_only(state.scope.as_ref(), scope.as_ref())
+            {
+                state.close_queries(Gone::SetChanged);
             }
+            state.set_name = name.to_owned();
+            state.view = Some(view);
             match scope
                 .as_ref()
                 .filter(|scope| scope.skip_forbidden && !is_everything(scope))
@@ -292,8 +315,8 @@ impl State {
         }
     }
 
-    fn close_queries(&mut self) {
-        self.ledger.end_all(Gone::SetChanged);
+    fn close_queries(&mut self, cause: Gone) {
+        self.ledger.end_all(cause);
         for (_, query) in self.queries.drain() {
             query.close();
             self.ledger.close_query(query.id);

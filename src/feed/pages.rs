@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 
-use super::snapshot::Listed;
+use super::{budget::Budget, snapshot::Listed};
 use crate::{
     merge::{LIST_PATIENCE, Rv},
     telemetry::metrics::{Limit, METRICS},
@@ -21,13 +21,15 @@ pub struct PageKey {
 
 pub struct Pages {
     most: usize,
+    bytes: Arc<Budget>,
     held: Mutex<HashMap<PageKey, (Arc<Listed>, Instant)>>,
 }
 
 impl Pages {
-    pub fn new(most: usize) -> Self {
+    pub fn new(most: usize, bytes: Arc<Budget>) -> Self {
         Self {
             most,
+            bytes,
             held: Mutex::default(),
         }
     }
@@ -36,11 +38,11 @@ impl Pages {
         self.held.lock().get(&key).map(|(listed, _)| listed.clone())
     }
 
-    /// At the limit the longest unused makes room: clients often abandon a list after one page.
+    /// At a limit the longest unused makes room: clients often abandon a list after one page.
     pub fn hold(&self, key: PageKey, listed: Arc<Listed>) {
         self.change(|held| {
             held.insert(key, (listed, Instant::now()));
-            if held.len() > self.most
+            while (held.len() > self.most || (held.len() > 1 && self.bytes.is_running_short()))
                 && let Some((&oldest, _)) = held.iter().min_by_key(|(_, (_, used))| *used)
             {
                 Limit::Snapshots.hit();

@@ -35,8 +35,10 @@ pub struct Query {
     pub serial: u64,
     pub mux: Arc<Mux>,
     pub reader: Reader,
-    /// Held while the feed is being started.
-    pub starting: tokio::sync::Mutex<()>,
+    /// Held while the feed is being started. It tells when and how the last start failed.
+    pub starting: tokio::sync::Mutex<Option<(Instant, Failure)>>,
+    /// The highest resourceVersion from which a watch was refused.
+    pub refused: Mutex<Option<Rv>>,
     /// Held during a fresh read. Lists that queue here share the next one.
     reading: tokio::sync::Mutex<()>,
     last_read: Mutex<Option<LastRead>>,
@@ -74,6 +76,7 @@ impl Query {
             mux,
             reader,
             starting: tokio::sync::Mutex::default(),
+            refused: Mutex::default(),
             reading: tokio::sync::Mutex::default(),
             last_read: Mutex::default(),
             usage: Mutex::new(Usage {
@@ -176,6 +179,10 @@ impl Query {
 
     /// The snapshot at exactly `rv`, as far as the kind can be listed so.
     pub async fn read_at(&self, ticket: &Ticket, rv: Rv) -> Result<Arc<Listed>, Failure> {
+        if ticket.members.is_empty() {
+            // No list is made that would show `rv` to lie in the future.
+            self.revision_at(ticket, At::NotOlderThan(rv)).await?;
+        }
         let empty = Listed::empty(&self.reader, self.reader.codec.clone(), Some(rv));
         Ok(Arc::new(
             empty
@@ -198,7 +205,7 @@ impl Query {
         (current && fresh.listed.rv() == Some(rv)).then_some(fresh.listed)
     }
 
-    /// An adopted snapshot would otherwise count twice towards the cache's limit.
+    /// An adopted snapshot would otherwise keep objects alive after the feed has replaced them.
     pub fn forget_read_at(&self, rv: Rv) {
         let adopted = |read: &mut LastRead| {
             read.result
@@ -222,20 +229,26 @@ impl Query {
     }
 
     async fn revision_at(&self, ticket: &Ticket, at: At) -> Result<(Option<Rv>, Codec), Failure> {
-        match ticket.members.first() {
-            Some(namespace) => self.reader.revision(namespace, at).await,
-            // Only a selector or pattern can match nothing, and they come with this right.
-            None => {
-                let (revision, _) = self
-                    .namespace_reader()
-                    .revision(&Namespace::all(), at)
-                    .await?;
-                Ok((revision, self.reader.codec.clone()))
+        let mut refusal = None;
+        // Any namespace can tell, and one that is forbidden must not keep others from joining.
+        for namespace in ticket.members.iter() {
+            match self.reader.revision(namespace, at).await {
+                Err(failure) if failure.refused.is_some() => refusal = refusal.or(Some(failure)),
+                other => return other,
             }
         }
+        if let Some(refusal) = refusal {
+            return Err(refusal);
+        }
+        // Only a selector or pattern can match nothing, and they come with this right.
+        let (revision, _) = self
+            .namespace_reader()
+            .revision(&Namespace::all(), at)
+            .await?;
+        Ok((revision, self.reader.codec.clone()))
     }
 
-    fn report_revision(&self, ticket: &Ticket, revision: Option<Rv>) {
+    pub fn report_revision(&self, ticket: &Ticket, revision: Option<Rv>) {
         if let Some(revision) = revision {
             self.mux
                 .with_ledger(|ledger| ledger.handle_revision(ticket, revision));

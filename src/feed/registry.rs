@@ -13,8 +13,12 @@ use dashmap::DashMap;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ListReply, Options, Report, WatchReply, budget::Budget, failure::Failure, mux::Mux,
-    pages::Pages, query::Lease,
+    ListReply, Options, Report, WatchReply,
+    budget::Budget,
+    failure::Failure,
+    mux::{DEFAULT_SET, Mux},
+    pages::Pages,
+    query::Lease,
 };
 use crate::{
     config::limits::Limits,
@@ -53,8 +57,8 @@ impl Context {
     /// What a journal must shrink to while memory is short. Old events are worth less than room
     /// for objects and lists, so the journals then share a quarter of the cache.
     pub fn journal_ration(&self) -> Option<usize> {
-        let most = self.parts.limits.max_cache_bytes;
-        (self.bytes.used() > most / 2).then(|| most / 4 / self.feeds.used().max(1))
+        let share = self.parts.limits.max_cache_bytes / 4 / self.feeds.used().max(1);
+        self.bytes.is_running_short().then_some(share)
     }
 
     pub fn next_serial(&self) -> u64 {
@@ -64,7 +68,8 @@ impl Context {
 
 /// A merged request, apart from its options.
 pub struct Target<'a> {
-    pub set: &'a str,
+    /// `None` for the default set.
+    pub set: Option<&'a str>,
     pub resource: &'a Arc<Resource>,
     /// The encodings that the client accepts, best first.
     pub offers: &'a [Offer],
@@ -89,12 +94,14 @@ impl Feeds {
     pub fn start(parts: Parts) -> Arc<Self> {
         let sets = parts.sets.clone();
         let limits = &parts.limits;
+        let bytes = Budget::bytes(limits.max_cache_bytes);
         let context = Context {
             rules: parts.merging.rules(limits),
-            bytes: Budget::bytes(limits.max_cache_bytes),
+
             feeds: Budget::feeds(limits.max_feeds),
             watchers: Budget::watchers(limits.max_watchers),
-            pages: Pages::new(limits.max_snapshots),
+            pages: Pages::new(limits.max_snapshots, bytes.clone()),
+            bytes,
             serial: AtomicU64::new(0),
             parts,
         };
@@ -168,7 +175,7 @@ impl Feeds {
         options: &ListOptions,
         answer: impl Fn(Lease) -> F,
     ) -> Result<(Offer, T), Status> {
-        let mux = self.mux(target.set, target.resource);
+        let mux = self.mux(target.set.unwrap_or(DEFAULT_SET), target.resource);
         mux.follow_view();
         let mut refusal = Status::not_acceptable("none of the accepted media types can be served");
         for offer in mux.in_trial_order(target.offers) {

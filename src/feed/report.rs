@@ -78,8 +78,10 @@ impl Report {
     }
 
     fn add(&mut self, mux: &Mux) {
+        let state = mux.state.lock();
+        let set = &state.set_name;
         let mut trouble = |namespace: String, state: &str, reason: String, seconds: u64| {
-            let (set, resource) = (mux.set.clone(), mux.resource.to_string());
+            let (set, resource) = (set.clone(), mux.resource.to_string());
             self.troubles.push(TroubleReport {
                 set,
                 resource,
@@ -89,7 +91,7 @@ impl Report {
                 seconds,
             });
         };
-        let state = mux.state.lock();
+
         for namespace in state.roster.iter().flat_map(|roster| roster.skipped()) {
             trouble(
                 namespace.to_string(),
@@ -116,16 +118,16 @@ impl Report {
                 state
                     .ledger
                     .feed(running.id)
-                    .map(|feed| describe(running, feed)),
+                    .map(|feed| describe(set, running, feed)),
             );
         }
     }
 }
 
-fn describe(running: &Running, feed: &Feed) -> FeedReport {
+fn describe(set: &str, running: &Running, feed: &Feed) -> FeedReport {
     let reader = &running.query.reader;
     FeedReport {
-        set: running.query.mux.set.clone(),
+        set: set.to_owned(),
         resource: reader.resource.to_string(),
         encoding: name(reader.encoding).to_owned(),
         label_selector: reader.label_selector.clone(),

@@ -33,6 +33,8 @@ pub struct Running {
     pub pauses: Notify,
     pub retired: CancellationToken,
     pub watchers: AtomicUsize,
+    /// Held while the revision is checked. It tells when the last good check began.
+    pub checked: tokio::sync::Mutex<Option<Instant>>,
     /// Any change at all.
     activity: Notify,
     cause: OnceLock<Gone>,
@@ -94,6 +96,7 @@ impl Running {
             pauses: Notify::new(),
             retired: CancellationToken::new(),
             watchers: AtomicUsize::new(0),
+            checked: tokio::sync::Mutex::default(),
             activity: Notify::new(),
             cause: OnceLock::new(),
             codec: Mutex::new(codec),

@@ -23,11 +23,11 @@ const PROBE_PERIOD: Duration = Duration::from_secs(5);
 impl Mux {
     /// Returns once it is known, and not long out of date, which namespaces are to be merged.
     pub async fn ensure_probed(&self) -> Result<(), Failure> {
-        // While a query is in use, the background probes come sooner than this.
+        // A feed has the background probes, and its lists must not wait for any in an outage.
         let tolerance = PROBE_PERIOD * 2;
         let due = || {
             let state = self.state.lock();
-            state.has_untested() || state.probes_older_than(tolerance)
+            state.has_untested() || (state.running.is_empty() && state.probes_older_than(tolerance))
         };
         if due() {
             let _round = self.probing.lock().await;
@@ -67,18 +67,22 @@ impl Mux {
         };
         let reader = &reader;
         let probes = stream::iter(doubtful)
-            .map(|namespace| async move { Ok((access(reader, &namespace).await?, namespace)) });
-        let results: Vec<Result<_, Failure>> = probes.buffer_unordered(FAN_OUT).collect().await;
-        let found: Vec<_> = results
-            .iter()
-            .flatten()
-            .map(|(access, namespace)| (namespace.clone(), *access))
-            .collect();
+            .map(|namespace| async move { (access(reader, &namespace).await, namespace) });
+        let (mut found, mut failed) = (Vec::new(), Vec::new());
+        for (result, namespace) in probes.buffer_unordered(FAN_OUT).collect::<Vec<_>>().await {
+            match result {
+                Ok(access) => found.push((namespace, access)),
+                Err(failure) => failed.push((namespace, failure)),
+            }
+        }
 
         let untested = self.with_state(|state| {
             if let Some(roster) = &mut state.roster {
                 let before: Vec<_> = roster.skipped().collect();
                 roster.handle_probes(&found, Instant::now());
+                for (namespace, _) in &failed {
+                    roster.handle_failed_probe(namespace, Instant::now());
+                }
                 let after: Vec<_> = roster.skipped().collect();
                 self.log_skips(&before, &after);
             }
@@ -86,11 +90,10 @@ impl Mux {
             state.update_members();
             state.has_untested()
         });
-        results
-            .into_iter()
-            .find_map(Result::err)
+        failed
+            .pop()
             .filter(|_| untested)
-            .map_or(Ok(()), Err)
+            .map_or(Ok(()), |(_, failure)| Err(failure))
     }
 
     fn plan_probes(&self) -> Option<(Reader, Vec<Namespace>)> {

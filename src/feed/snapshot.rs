@@ -1,6 +1,7 @@
 //! Joins the lists of several namespaces into one at a single revision.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
 use super::{
     budget::Charge,
@@ -30,7 +31,7 @@ pub struct Listed {
     pub snapshot: Snapshot,
     pub versioning: Versioning,
     pub codec: Codec,
-    pub charge: Charge,
+    pub charge: Mutex<Charge>,
 }
 
 impl Listed {
@@ -42,7 +43,7 @@ impl Listed {
             },
             versioning: rv.map_or(Versioning::None, |_| Versioning::Exact),
             codec,
-            charge: reader.bytes.no_charge(),
+            charge: reader.bytes.no_charge().into(),
         }
     }
 
@@ -51,6 +52,14 @@ impl Listed {
         let mut listed = Self::empty(reader, list.codec.clone(), list.rv);
         listed.add(list, charge);
         listed
+    }
+
+    /// A feed shares these objects from now on and is charged for them, which leaves the index.
+    pub fn hand_over(&self) {
+        let _ = self
+            .charge
+            .lock()
+            .resize(size_of_val(self.snapshot.objects.as_slice()));
     }
 
     pub fn rv(&self) -> Option<Rv> {
@@ -98,6 +107,6 @@ impl Listed {
             self.codec = list.codec;
         }
         self.snapshot.objects.append(&mut list.objects);
-        self.charge.absorb(charge);
+        self.charge.get_mut().absorb(charge);
     }
 }

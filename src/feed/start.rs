@@ -24,8 +24,22 @@ impl Query {
     /// Sees to it that the query has a feed, if possible one that can serve a watch from `from`.
     /// The inner error says why none is started for such a watch.
     pub async fn ensure_feed(self: &Arc<Self>, from: Rv) -> Result<Result<(), Gone>, Failure> {
+        let asked = Instant::now();
+        let mut last_failure = self.starting.lock().await;
+        // Those who queued behind a failed start must not each repeat it.
+        if let Some((_, failure)) = last_failure.as_ref().filter(|(ended, _)| *ended > asked) {
+            return Err(failure.clone());
+        }
+        let result = self.try_to_start(from).await;
+        *last_failure = result
+            .clone()
+            .err()
+            .map(|failure| (Instant::now(), failure));
+        result
+    }
+
+    async fn try_to_start(self: &Arc<Self>, from: Rv) -> Result<Result<(), Gone>, Failure> {
         const TRIES: usize = 8;
-        let _turn = self.starting.lock().await;
         for _ in 0..TRIES {
             let ticket = self.ticket().await?;
             if self.running().is_some() {
@@ -49,6 +63,13 @@ impl Query {
                         .with_ledger(|ledger| ledger.handle_expired_start(self.id, start));
                     if start >= from {
                         return Ok(Err(Gone::Upstream));
+                    }
+                }
+                // A revision that was read once is now in the future, as after an etcd restore.
+                Err(failure) if failure.status.code == 504 => {
+                    self.revision(&ticket).await?;
+                    if self.mux.state.lock().ledger.is_current(&ticket) {
+                        return Err(failure);
                     }
                 }
                 other => other?,
@@ -111,6 +132,7 @@ impl Query {
                 .ledger
                 .start_feed(self.id, ticket, snapshot, Instant::now())
             {
+                listed.hand_over();
                 let bytes = state.ledger.feed(id).map_or(0, |feed| feed.bytes());
                 let running = Arc::new(Running::new(
                     id,

@@ -79,8 +79,14 @@ impl Lease {
 
 impl Query {
     async fn resume(self: &Arc<Self>, from: Rv) -> Result<Result<Admitted, Gone>, Failure> {
-        self.join_feed(from, |ledger| ledger.watch_from(self.id, from))
-            .await
+        let admitted = self
+            .join_feed(from, |ledger| ledger.watch_from(self.id, from))
+            .await?;
+        if admitted.is_err() {
+            let mut refused = self.refused.lock();
+            *refused = refused.max(Some(from));
+        }
+        Ok(admitted)
     }
 
     /// Starts at the present: from the store if `version` allows it, else from a fresh snapshot.

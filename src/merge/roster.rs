@@ -23,6 +23,7 @@ enum Standing {
     /// Still merged: a client takes a leave for deletion, so a passing 403 must not cause one.
     Refused {
         since: Instant,
+        had: Access,
     },
     Skipped,
 }
@@ -55,20 +56,31 @@ impl Roster {
     }
 
     pub fn handle_refusal(&mut self, namespace: &Namespace, now: Instant) {
-        if let Some(standing @ Standing::Served(_)) = self.standings.get_mut(namespace) {
-            *standing = Standing::Refused { since: now };
+        if let Some(standing) = self.standings.get_mut(namespace)
+            && let Standing::Served(had) = *standing
+        {
+            *standing = Standing::Refused { since: now, had };
+        }
+    }
+
+    /// A probe got no verdict. Only an unbroken run of 403s may make a namespace leave.
+    pub fn handle_failed_probe(&mut self, namespace: &Namespace, now: Instant) {
+        if let Some(Standing::Refused { since, .. }) = self.standings.get_mut(namespace) {
+            *since = now;
         }
     }
 
     pub fn handle_probes(&mut self, found: &[(Namespace, Access)], now: Instant) {
         // An account that may watch nowhere still gets its lists.
-        let watches = found
-            .iter()
-            .any(|(_, access)| *access == Access::ListAndWatch)
-            || self
-                .standings
-                .values()
-                .any(|standing| *standing == Standing::Served(Access::ListAndWatch));
+        let members = self
+            .standings
+            .values()
+            .filter_map(|standing| match standing {
+                Standing::Served(had) | Standing::Refused { had, .. } => Some(had),
+                Standing::Untested | Standing::Skipped => None,
+            });
+        let mut known = found.iter().map(|(_, access)| access).chain(members);
+        let watches = known.any(|access| *access == Access::ListAndWatch);
         for (namespace, access) in found {
             let Some(standing) = self.standings.get_mut(namespace) else {
                 continue;
@@ -76,10 +88,8 @@ impl Roster {
             let enough = *access == Access::ListAndWatch || (*access == Access::List && !watches);
             *standing = match *standing {
                 _ if enough => Standing::Served(*access),
-                Standing::Served(_) => Standing::Refused { since: now },
-                Standing::Refused { since } if now < since + self.grace => {
-                    Standing::Refused { since }
-                }
+                Standing::Served(had) => Standing::Refused { since: now, had },
+                refused @ Standing::Refused { since, .. } if now < since + self.grace => refused,
                 _ => Standing::Skipped,
             };
         }
@@ -177,6 +187,29 @@ mod tests {
         );
         probe(&mut roster, &[("b", Access::Nothing)], start + GRACE);
         assert_eq!(roster.members(), members(&["a", "b"]));
+    }
+
+    #[test]
+    fn two_refusals_with_an_outage_between_are_no_grace_period() {
+        let start = Instant::now();
+        let mut roster = probed(Access::ListAndWatch, Access::ListAndWatch, start);
+        probe(&mut roster, &[("b", Access::Nothing)], start);
+        roster.handle_failed_probe(&Namespace::new("b"), start + GRACE);
+        probe(&mut roster, &[("b", Access::Nothing)], start + GRACE);
+        assert_eq!(roster.members(), members(&["a", "b"]));
+    }
+
+    #[test]
+    fn a_passing_refusal_does_not_admit_a_namespace_that_cannot_be_watched() {
+        let now = Instant::now();
+        let mut roster = probed(Access::ListAndWatch, Access::List, now);
+        roster.handle_refusal(&Namespace::new("a"), now);
+        probe(
+            &mut roster,
+            &[("a", Access::Nothing), ("b", Access::List)],
+            now,
+        );
+        assert_eq!(roster.members(), members(&["a"]));
     }
 
     #[test]

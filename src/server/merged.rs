@@ -13,7 +13,7 @@ use crate::{
 
 pub async fn answer(
     feeds: &Feeds,
-    set: &str,
+    set: Option<&str>,
     resource: &Arc<Resource>,
     path: &Path,
     request: Request<Body>,
@@ -26,18 +26,15 @@ pub async fn answer(
         .and_then(|accept| accept.to_str().ok());
     let watch = ListOptions::is_watch(query, path.legacy_watch);
     let verb = if watch { "watch" } else { "list" };
-    let unsupported = || {
-        Status::method_not_allowed(format!(
-            "{verb} is not supported on resources of kind \"{resource}\""
-        ))
-    };
     if !resource.supports("list") {
-        return Err(unsupported());
+        return Err(no_such_resource());
     }
     let offers = negotiate(accept.unwrap_or_default(), query, watch)?;
     let options = ListOptions::parse(query, path.legacy_watch)?;
     if !resource.supports(verb) {
-        return Err(unsupported());
+        return Err(Status::method_not_allowed(format!(
+            "{verb} is not supported on resources of kind \"{resource}\""
+        )));
     }
     let target = Target {
         set,
@@ -67,6 +64,11 @@ pub async fn answer(
         .iter()
         .for_each(|warning| warn(response.headers_mut(), warning));
     Ok(response)
+}
+
+/// What an administrator is told about a path that does not exist.
+pub fn no_such_resource() -> Status {
+    Status::not_found("the server could not find the requested resource")
 }
 
 /// Adds a Warning header, which clients show or log.

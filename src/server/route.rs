@@ -53,9 +53,10 @@ impl Router {
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Status> {
         let view = self.sets.current();
-        let set = take_set(&view, request.uri_mut())?;
+        let named = take_set(&view, request.uri_mut())?;
+        let set = named.as_deref().unwrap_or(view.default_set());
         let path = Path::parse(request.uri().path());
-        self.confine(&view, &set, request.uri().path(), path.as_ref())
+        self.confine(&view, set, request.uri().path(), path.as_ref())
             .await?;
 
         let Some(path) = path else {
@@ -63,11 +64,11 @@ impl Router {
         };
         let own = matches!(caller, Caller::Own);
         if own && request.method() == Method::GET && path.is_cluster_collection() {
-            return Box::pin(self.collection(&view, &set, &path, request)).await;
+            return Box::pin(self.collection(&view, named.as_deref(), &path, request)).await;
         }
         if own && review::is_review(request.method(), &path) {
             count("forwarded");
-            let review = review::handle(&self.upstream, &self.discovery, &view, &set, request);
+            let review = review::handle(&self.upstream, &self.discovery, &view, set, request);
             return Ok(Box::pin(review).await.unwrap_or_else(reply));
         }
         // Whoever writes, the watchers must not see the write overtaken.
@@ -82,7 +83,7 @@ impl Router {
     async fn collection(
         &self,
         view: &View,
-        set: &str,
+        set: Option<&str>,
         path: &Path,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Status> {
@@ -101,9 +102,7 @@ impl Router {
                     }
                     // RBAC is asked before the path is: an administrator would get this 404.
                     None if response.status() == StatusCode::FORBIDDEN => {
-                        return Err(Status::not_found(
-                            "the server could not find the requested resource",
-                        ));
+                        return Err(merged::no_such_resource());
                     }
                     None => return Ok(response),
                 }
@@ -129,7 +128,13 @@ impl Router {
             }
         }
         self.local
-            .list_or_watch(set, &resource, path, request, narrowed)
+            .list_or_watch(
+                set.unwrap_or(view.default_set()),
+                &resource,
+                path,
+                request,
+                narrowed,
+            )
             .await
     }
 
@@ -163,21 +168,20 @@ impl Router {
     }
 }
 
-/// Cuts `/sets/NAME` off the path, and gives the set that the request is for.
-fn take_set(view: &View, uri: &mut Uri) -> Result<String, Status> {
+/// Cuts `/sets/NAME` off the path, and gives the name.
+fn take_set(view: &View, uri: &mut Uri) -> Result<Option<String>, Status> {
     let Some(rest) = uri.path().strip_prefix("/sets/") else {
-        return Ok(view.default_set().to_owned());
+        return Ok(None);
     };
     let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
     if !view.set_names().any(|known| known == name) {
-        let known = view.set_names().collect::<Vec<_>>().join(", ");
         return Err(Status::not_found(format!(
-            "nsmux has no set named \"{name}\"; it has: {known}"
+            "nsmux has no set named \"{name}\"; its kubeconfig has a context for each"
         )));
     }
     let name = name.to_owned();
     *uri = with_query(&format!("/{path}"), uri.query())?;
-    Ok(name)
+    Ok(Some(name))
 }
 
 /// ANDs `selector` with the client's. The API server reads only a parameter's first value.

@@ -4,6 +4,7 @@
 mod support;
 
 mod compat;
+mod corners;
 mod differential;
 mod faults;
 mod local;
