@@ -25,5 +25,5 @@ pub use list::ListReply;
 pub use mux::both_selectors;
 pub use options::Options;
 pub use registry::{Feeds, Parts, Target, WriteTicket};
-pub use report::{FeedReport, Report, SetReport, TroubleReport};
+pub use report::Report;
 pub use watch::WatchReply;

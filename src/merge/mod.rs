@@ -29,4 +29,4 @@ pub use object::{
 };
 pub use roster::{Access, Roster};
 pub use rules::{Gone, LIST_PATIENCE, Order, Rules};
-pub use write::{Filter, Labels, Outcome, Write, WriteId};
+pub use write::{Filter, Outcome, Write, WriteId};
