@@ -12,22 +12,20 @@ use crate::{stage::REFUSAL, support::*};
 
 pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 
-static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut install = Command::new(format!("{SOURCES}/install"));
-    let output = install
-        .stderr(Stdio::inherit())
-        .output()
-        .expect("tests/clients/install needs bash");
-    assert!(
-        output.status.success(),
-        "tests/clients/install failed; its message is above"
-    );
-    String::from_utf8(output.stdout).unwrap().trim().into()
-});
-
 /// A path in the folder that the `install` script fills.
 pub fn installed(path: &str) -> PathBuf {
-    INSTALLED.join(path)
+    static INSTALL: LazyLock<std::process::Output> = LazyLock::new(|| {
+        let mut install = Command::new(format!("{SOURCES}/install"));
+        install
+            .stderr(Stdio::inherit())
+            .output()
+            .expect("run tests/clients/install")
+    });
+    assert!(
+        INSTALL.status.success(),
+        "tests/clients/install failed; its message is above"
+    );
+    Path::new(str::from_utf8(&INSTALL.stdout).unwrap().trim()).join(path)
 }
 
 /// A command with an empty home, and no variable that could lead it to another cluster or a proxy.
