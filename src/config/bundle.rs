@@ -117,7 +117,8 @@ fn key_for(path: &Path) -> String {
 /// The config file with each path in it turned into a key. `None` if they all are keys already,
 /// so that the file keeps its comments.
 fn rewrite_paths(text: &str, config: &Path, keys: &Keys) -> Option<String> {
-    let documents = yaml::parse(text, &Place::file(config), &mut Problems::default())?;
+    let text = text.replace(yaml::NO_BREAK_SPACE, " ");
+    let documents = yaml::parse(&text, &Place::file(config), &mut Problems::default())?;
     let original = documents
         .first()?
         .to_json(|text| text.parse().ok().map(Value::Bool));

@@ -87,6 +87,8 @@ pub(super) struct SetSection {
     pub choice: Choice,
     pub skip_forbidden: bool,
     pub kinds: Vec<KindSection>,
+    /// Its own keys have a mistake, which may be why it seems to lack namespaces.
+    pub is_flawed: bool,
 }
 
 pub(super) struct KindSection {
@@ -98,7 +100,7 @@ pub(super) struct KindSection {
 
 impl ConfigFile {
     pub fn load(path: &Placed<PathBuf>, loader: &mut Loader) -> Option<Self> {
-        let text = loader.read(path)?;
+        let text = loader.read(path)?.replace(yaml::NO_BREAK_SPACE, " ");
         let file = Place::file(&path.value);
         let problems = &mut loader.problems;
         let documents = yaml::parse(&text, &file, problems)?;
@@ -166,13 +168,17 @@ impl Reader<'_> {
     }
 
     fn set(&mut self, node: &Node) -> SetSection {
+        let mistakes = self.problems.count();
         let fields = self.fields(node, &SET);
+        let choice = self.choice(&fields);
+        let is_flawed = self.problems.count() > mistakes;
         let kinds = fields
             .get("kinds")
             .map(|node| self.mapping(node))
             .unwrap_or_default();
         SetSection {
-            choice: self.choice(&fields),
+            choice,
+            is_flawed,
             skip_forbidden: self.switch(&fields, "onForbidden", "skip"),
             kinds: kinds
                 .into_iter()

@@ -148,17 +148,18 @@ impl Settings {
 
         let mut sets = BTreeMap::new();
         for (name, section) in file.sets {
-            // After another mistake, such as a misspelt key, this would only be its echo.
-            if section.value.choice.sources.is_empty() && loader.problems.count() == 0 {
-                let message = if name == default_set {
-                    "no namespaces are given; use --namespaces, --namespaces-file or --config"
-                        .into()
-                } else {
-                    format!(
+            if section.value.choice.sources.is_empty() && !section.value.is_flawed {
+                if name != default_set {
+                    let message = format!(
                         "set {name} has no namespaces; give it namespaces, namespacesFile, namespaceSelector, namespacePattern or allNamespaces"
-                    )
-                };
-                loader.problems.add(&section.place, message);
+                    );
+                    loader.problems.add(&section.place, message);
+                } else if loader.problems.count() == 0 {
+                    // After another mistake, such as an unreadable file, this is only its echo.
+                    let message =
+                        "no namespaces are given; use --namespaces, --namespaces-file or --config";
+                    loader.problems.add(&section.place, message);
+                }
             }
             sets.extend(
                 section

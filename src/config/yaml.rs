@@ -6,9 +6,12 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::problems::{Place, Problems, quote};
+
+/// Text copied from a web page has these in place of spaces. YAML takes them for letters.
+pub const NO_BREAK_SPACE: char = '\u{a0}';
 
 const MAX_DEPTH: usize = 64;
 /// Counted after aliases are expanded: a few lines of them can stand for billions.
@@ -107,6 +110,7 @@ pub fn boolean(text: &str) -> Option<bool> {
 pub fn parse(text: &str, file: &Place, problems: &mut Problems) -> Option<Vec<Node>> {
     let mut builder = Builder {
         parser: Parser::new_from_str(text),
+        text,
         file,
         problems,
         anchors: HashMap::new(),
@@ -119,6 +123,7 @@ pub fn parse(text: &str, file: &Place, problems: &mut Problems) -> Option<Vec<No
 
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
     file: &'a Place,
     problems: &'a mut Problems,
     anchors: HashMap<usize, Node>,
@@ -133,9 +138,7 @@ impl Builder<'_> {
             let (event, span) = match next {
                 Ok(next) => next,
                 Err(error) => {
-                    let place = self.file.at(error.marker().line());
-                    let message = format!("this is not valid YAML or JSON: {}", error.info());
-                    self.problems.add(&place, message);
+                    self.syntax_error(&error);
                     return None;
                 }
             };
@@ -175,6 +178,27 @@ impl Builder<'_> {
         Some(nodes)
     }
 
+    /// The parser stumbles a line after some slips, and then blames something else.
+    fn syntax_error(&mut self, error: &ScanError) {
+        let line = error.marker().line();
+        let slip = |(text, number): (&str, usize)| {
+            if text.contains(NO_BREAK_SPACE) {
+                Some((number, "replace the no-break space with a plain one"))
+            } else if text.trim_start().starts_with("//") {
+                Some((number, "a comment starts with #"))
+            } else {
+                None
+            }
+        };
+        let mut nearby = self.text.lines().zip(1..=line).skip(line.saturating_sub(2));
+        let info = error.info();
+        let (line, why) = nearby.find_map(slip).unwrap_or((line, &info));
+        self.problems.add(
+            &self.file.at(line),
+            format!("this is not valid YAML or JSON: {why}"),
+        );
+    }
+
     fn spend(&mut self, place: &Place, nodes: usize, depth: usize) -> Option<()> {
         self.nodes += nodes;
         if self.nodes > MAX_NODES || depth > MAX_DEPTH {
@@ -211,7 +235,12 @@ impl Builder<'_> {
             if matches!(node.value, Value::Null) {
                 node.place = key.place.clone();
             }
-            if name == "<<" {
+            if name.starts_with(NO_BREAK_SPACE) {
+                self.problems.add(
+                    &key.place,
+                    "this line is indented with no-break spaces; use plain ones",
+                );
+            } else if name == "<<" {
                 match node.value {
                     Value::List(items) => merged.extend(items),
                     _ => merged.push(node),

@@ -30,7 +30,12 @@ fn selection(settings: &Settings, set: &str, kind: &str) -> String {
 
 #[test]
 fn a_config_reads_the_same_however_it_is_saved() {
-    for bytes in [TWO_SETS, TWO_SETS_IN_JSON].into_iter().flat_map(savings) {
+    let pasted = TWO_SETS.replace(' ', "\u{a0}");
+    for bytes in [TWO_SETS, TWO_SETS_IN_JSON]
+        .into_iter()
+        .flat_map(savings)
+        .chain([pasted.into()])
+    {
         let settings = config(&bytes).unwrap();
         let tenants = &settings.sets[&settings.default_set];
         assert!(
@@ -142,6 +147,14 @@ fn a_file_that_is_empty_cut_short_or_malformed_is_refused() {
         (
             "{\"confine\": true,\n\"confine \": false}",
             "is given twice",
+        ),
+        (
+            "{\n// ours\n\"confine\": true}",
+            "c.yaml:2: this is not valid YAML or JSON: a comment starts with #",
+        ),
+        (
+            "colour: blue\nsets: {default: {namespaces: a}, x: {}}",
+            "c.yaml:2: set x has no namespaces",
         ),
         ("a,b\n", "c.yaml:1: expected a mapping"),
         ("sets: {a/b: {namespaces: a}}", "cannot name a set"),

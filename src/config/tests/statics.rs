@@ -81,6 +81,14 @@ fn objects_are_not_served_as_another_version() {
 fn a_bad_object_is_refused_with_its_line() {
     let a = class("a");
     for (text, expected) in [
+        (
+            "kind: Node\nspec:\n\u{a0}\u{a0}a: b".into(),
+            "s.yaml:3: this line is indented with no-break spaces",
+        ),
+        (
+            "apiVersion:\u{a0}v1\nkind: Node".into(),
+            "s.yaml:1: this is not valid YAML or JSON: replace the no-break space",
+        ),
         (String::new(), "s.yaml: the file holds no objects"),
         (
             format!("{a}\n---\n{a}"),
