@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::{
     files::Loader,
     problems::{Place, Placed, Problems, quote},
+    text::trim,
     yaml::{self, Node, Value},
 };
 
@@ -100,7 +101,10 @@ fn object(node: &Node, problems: &mut Problems) -> Option<StaticObject> {
     }
     let mut required = |name: &str| {
         let field = name.split('.').try_fold(node, Node::get);
-        let text = field.and_then(Node::text).filter(|text| !text.is_empty());
+        let text = field
+            .and_then(Node::text)
+            .map(trim)
+            .filter(|text| !text.is_empty());
         let text = text.ok_or_else(|| format!("the object has no {name}"));
         problems.check(&node.place, text).map(str::to_owned)
     };
@@ -130,11 +134,14 @@ fn object(node: &Node, problems: &mut Problems) -> Option<StaticObject> {
             "the object holds bytes that are not UTF-8; save the file as UTF-8",
         );
     }
+    let (api_version, kind, name) = (api_version?, kind?, name?);
+    *json.get_mut("apiVersion")? = api_version.as_str().into();
+    *json.get_mut("kind")? = kind.as_str().into();
     // Typed clients fail on a whole list if one name or label is not a string.
     let fields = json.get_mut("metadata")?.as_object_mut()?;
     for key in ["name", "uid", "resourceVersion"] {
         if let Some(text) = metadata.get(key).and_then(Node::text) {
-            fields.insert(key.into(), text.into());
+            fields.insert(key.into(), trim(text).into());
         }
     }
     for key in ["labels", "annotations"] {
@@ -146,9 +153,9 @@ fn object(node: &Node, problems: &mut Problems) -> Option<StaticObject> {
         }
     }
     Some(StaticObject {
-        api_version: api_version?,
-        kind: kind?,
-        name: name?,
+        api_version,
+        kind,
+        name,
         json,
     })
 }

@@ -32,6 +32,7 @@ fn documents_lists_and_arrays_give_the_same_sorted_objects() {
         format!("---\n{b}\n---\n# nothing\n---\n{a}\n"),
         json!({"apiVersion": "v1", "kind": "List", "items": [b, a]}).to_string(),
         format!("{:#}", json!([b, a])),
+        json!([b, a]).to_string().replace(":\"", ":\" "),
     ];
     for bytes in forms.iter().flat_map(|text| savings(text)) {
         let settings = load(bytes).unwrap();
