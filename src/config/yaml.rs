@@ -13,6 +13,8 @@ use super::problems::{Place, Problems, quote};
 /// Text copied from a web page has these in place of spaces. YAML takes them for letters.
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
+const NOT_A_COMMENT: &str = "a comment starts with #, not //";
+
 const MAX_DEPTH: usize = 64;
 /// Counted after aliases are expanded: a few lines of them can stand for billions.
 const MAX_NODES: usize = 1_000_000;
@@ -185,7 +187,7 @@ impl Builder<'_> {
             if text.contains(NO_BREAK_SPACE) {
                 Some((number, "replace the no-break space with a plain one"))
             } else if text.trim_start().starts_with("//") {
-                Some((number, "a comment starts with #"))
+                Some((number, NOT_A_COMMENT))
             } else {
                 None
             }
@@ -240,6 +242,8 @@ impl Builder<'_> {
                     &key.place,
                     "this line is indented with no-break spaces; use plain ones",
                 );
+            } else if name.starts_with("//") {
+                self.problems.add(&key.place, NOT_A_COMMENT);
             } else if name == "<<" {
                 match node.value {
                     Value::List(items) => merged.extend(items),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-pub use crate::config::{ClusterKind, WhenForbidden};
+pub use crate::config::WhenForbidden;
 use crate::{
     config::Options,
     upstream::{Discovery, Upstream},

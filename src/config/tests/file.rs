@@ -150,7 +150,11 @@ fn a_file_that_is_empty_cut_short_or_malformed_is_refused() {
         ),
         (
             "{\n// ours\n\"confine\": true}",
-            "c.yaml:2: this is not valid YAML or JSON: a comment starts with #",
+            "c.yaml:2: a comment starts with #",
+        ),
+        (
+            "{\"sets\": {},\n// ours\n\"confine\": true}",
+            "a comment starts with #",
         ),
         (
             "colour: blue\nsets: {default: {namespaces: a}, x: {}}",

@@ -53,13 +53,7 @@ async fn a_client_that_was_away_during_a_change_must_list_again() {
         listed(&client, CONFIGMAPS).await == seeds([&b])
     })
     .await;
-    let mut watch = client
-        .watch(&format!(
-            "{}?watch=1&resourceVersion={}",
-            CONFIGMAPS.all(),
-            rv(&before)
-        ))
-        .await;
+    let mut watch = watch_after(&client, CONFIGMAPS, &before).await;
     assert_eq!(watch.next_change().await.summary(), "ERROR 410");
 }
 
@@ -89,13 +83,16 @@ async fn a_changed_selector_makes_watchers_of_that_kind_list_again() {
     let nsmux = serve(&account, &["--config", config.path()]).await;
     let client = nsmux.client();
     let list = client.list(&CONFIGMAPS.all()).await;
-    let resume = format!("{}?watch=1&resourceVersion={}", CONFIGMAPS.all(), rv(&list));
-    let mut watch = client.watch(&resume).await;
+    let mut watch = watch_after(&client, CONFIGMAPS, &list).await;
     config.write(with(&b));
     assert_eq!(watch.next_change().await.summary(), "ERROR 410");
     assert_eq!(listed(&client, CONFIGMAPS).await, seeds([&b]));
     assert_eq!(
-        client.watch(&resume).await.next_change().await.summary(),
+        watch_after(&client, CONFIGMAPS, &list)
+            .await
+            .next_change()
+            .await
+            .summary(),
         "ERROR 410"
     );
 }

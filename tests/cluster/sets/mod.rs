@@ -74,12 +74,15 @@ async fn listed(client: &Client, kind: Kind) -> Vec<String> {
 /// Lists, and watches from there.
 async fn list_and_watch(client: &Client, kind: Kind) -> (Vec<String>, Watch) {
     let list = client.list(&kind.all()).await;
-    let path = format!(
-        "{}?watch=1&allowWatchBookmarks=true&resourceVersion={}",
-        kind.all(),
-        rv(&list)
+    (keys(&list), watch_after(client, kind, &list).await)
+}
+
+async fn watch_after(client: &Client, kind: Kind, list: &Value) -> Watch {
+    let query = format!(
+        "watch=1&allowWatchBookmarks=true&resourceVersion={}",
+        rv(list)
     );
-    (keys(&list), client.watch(&path).await)
+    client.watch(&format!("{}?{query}", kind.all())).await
 }
 
 /// The next changes are exactly these, in any order.

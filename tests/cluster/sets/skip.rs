@@ -103,13 +103,7 @@ async fn a_granted_namespace_joins_for_a_client_that_only_lists() {
     .await;
 
     // A watch from the shorter list must not pass over b's object in silence.
-    let mut watch = client
-        .watch(&format!(
-            "{}?watch=1&resourceVersion={}",
-            CONFIGMAPS.all(),
-            rv(&before)
-        ))
-        .await;
+    let mut watch = watch_after(&client, CONFIGMAPS, &before).await;
     let first = watch.next_change().await.summary();
     assert!(
         first == "ERROR 410" || first == format!("ADDED {b}/x"),
