@@ -122,7 +122,7 @@ fn wrote(key: &str, rv: u64) -> Outcome {
     Outcome::Wrote {
         key: object(key, rv).key,
         rv: Rv(rv),
-        labels: Some(Labels::new()),
+        labels: Some(write::Labels::new()),
         may_remove: false,
     }
 }

@@ -5,7 +5,7 @@ use super::{
     record::OwnWrite,
     world::World,
 };
-use crate::merge::{Labels, Outcome, Rv, Write, WriteId};
+use crate::merge::{Outcome, Rv, Write, WriteId, write::Labels};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
