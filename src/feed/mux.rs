@@ -21,13 +21,9 @@ use crate::{
     },
 };
 
-/// Stands for whichever set is the default. That is a mux of its own, because a client at `/` keeps
-/// its resourceVersions when the default changes.
-pub const DEFAULT_SET: &str = "/";
-
 pub struct Mux {
     pub context: Arc<Context>,
-    /// A set's name, or [`DEFAULT_SET`].
+
     pub set: String,
     pub resource: Arc<Resource>,
     pub state: Mutex<State>,
@@ -41,7 +37,7 @@ type Selection = (Encoding, String, String);
 pub struct State {
     pub ledger: Ledger,
     pub running: HashMap<FeedId, Arc<Running>>,
-    pub set_name: String,
+
     /// `None` once the set is no longer configured.
     pub scope: Option<Scope>,
     /// Present if forbidden namespaces are skipped.
@@ -59,7 +55,7 @@ impl Mux {
         let state = State {
             ledger: Ledger::new(context.rules, Members::default(), context.parts.restarted),
             running: HashMap::new(),
-            set_name: set.to_owned(),
+
             scope: None,
             roster: None,
             probed: None,
@@ -208,18 +204,11 @@ impl Mux {
         self.with_state(|state| {
             // Read under the lock, so that an older view cannot replace a newer one.
             let view = sets.current();
-            let name = if self.set == DEFAULT_SET {
-                view.default_set()
-            } else {
-                &self.set
-            };
-            let scope = view.scope(name, &self.resource);
-            if name != state.set_name
-                || !differ_in_members_only(state.scope.as_ref(), scope.as_ref())
-            {
+            let scope = view.scope(&self.set, &self.resource);
+            if !differ_in_members_only(state.scope.as_ref(), scope.as_ref()) {
                 state.close_queries(Gone::SetChanged);
             }
-            state.set_name = name.to_owned();
+
             state.view = Some(view);
             match scope
                 .as_ref()
@@ -243,26 +232,25 @@ impl Mux {
     /// Drops what has gone unused.
     pub fn sweep(&self) {
         let idle_timeout = self.context.parts.limits.idle_timeout;
-        self.with_state(
-            |State {
-                 ledger, queries, ..
-             }| {
-                queries.retain(|_, query| {
-                    query.forget_old_read();
-                    let idle = query.idle_for();
-                    if idle >= idle_timeout
-                        && let Some(feed) = ledger.feed_of(query.id)
-                    {
-                        ledger.end_epoch(feed, Gone::Idle);
+        self.with_state(|state| {
+            let ledger = &mut state.ledger;
+            state.queries.retain(|_, query| {
+                query.forget_old_read();
+                let idle = query.idle_for();
+                if let Some(id) = ledger.feed_of(query.id) {
+                    if idle >= idle_timeout {
+                        ledger.end_epoch(id, Gone::Idle);
+                    } else if let Some(feed) = ledger.feed_mut(id) {
+                        feed.age_journal(Instant::now());
                     }
-                    let keep = idle <= idle_timeout.max(LIST_PATIENCE);
-                    if !keep {
-                        ledger.close_query(query.id);
-                    }
-                    keep
-                });
-            },
-        );
+                }
+                let keep = idle <= idle_timeout.max(LIST_PATIENCE);
+                if !keep {
+                    ledger.close_query(query.id);
+                }
+                keep
+            });
+        });
     }
 }
 

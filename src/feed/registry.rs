@@ -13,12 +13,8 @@ use dashmap::DashMap;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ListReply, Options, Report, WatchReply,
-    budget::Budget,
-    failure::Failure,
-    mux::{DEFAULT_SET, Mux},
-    pages::Pages,
-    query::Lease,
+    ListReply, Options, Report, WatchReply, budget::Budget, failure::Failure, mux::Mux,
+    pages::Pages, query::Lease,
 };
 use crate::{
     config::limits::Limits,
@@ -68,8 +64,7 @@ impl Context {
 
 /// A merged request, apart from its options.
 pub struct Target<'a> {
-    /// `None` for the default set.
-    pub set: Option<&'a str>,
+    pub set: &'a str,
     pub resource: &'a Arc<Resource>,
     /// The encodings that the client accepts, best first.
     pub offers: &'a [Offer],
@@ -175,7 +170,7 @@ impl Feeds {
         options: &ListOptions,
         answer: impl Fn(Lease) -> F,
     ) -> Result<(Offer, T), Status> {
-        let mux = self.mux(target.set.unwrap_or(DEFAULT_SET), target.resource);
+        let mux = self.mux(target.set, target.resource);
         mux.follow_view();
         let mut refusal = Status::not_acceptable("none of the accepted media types can be served");
         for offer in mux.in_trial_order(target.offers) {

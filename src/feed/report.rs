@@ -79,7 +79,7 @@ impl Report {
 
     fn add(&mut self, mux: &Mux) {
         let state = mux.state.lock();
-        let set = &state.set_name;
+        let set = &mux.set;
         let mut trouble = |namespace: String, state: &str, reason: String, seconds: u64| {
             let (set, resource) = (set.clone(), mux.resource.to_string());
             self.troubles.push(TroubleReport {

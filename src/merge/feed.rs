@@ -129,6 +129,11 @@ impl Feed {
         self.journal.trim(bytes);
     }
 
+    /// Call this now and then.
+    pub fn age_journal(&mut self, now: Instant) {
+        self.journal.evict_old(now);
+    }
+
     pub fn poll_timeout(&self) -> Option<Instant> {
         let capped = self.rules.order == Order::Arrival && !self.is_paused();
         let oldest = self.sequencer.oldest_arrival().filter(|_| capped);

@@ -4,7 +4,11 @@ use std::{collections::VecDeque, time::Instant};
 
 use bytes::Bytes;
 
-use super::{Gone, Rv, rules::DISORDER_LIFETIME};
+use super::{Gone, Rv, rules::JOURNAL_LIFETIME};
+
+/// This much of an orderly journal never ages out. A client without bookmarks resumes from its
+/// last event, however long ago that was.
+const TIMELESS_BYTES: usize = 256 * 1024;
 
 /// Counts entries since the journal began, evicted ones too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +119,7 @@ impl Journal {
         self.push(Kind::Change, rv, frame, arrived);
         if disorderly {
             self.evictions
-                .push_back((now + DISORDER_LIFETIME, self.end()));
+                .push_back((now + JOURNAL_LIFETIME, self.end()));
         }
         self.trim(self.limit);
     }
@@ -127,13 +131,24 @@ impl Journal {
         }
     }
 
+    /// Evicts what nobody is likely to ask for again, or every busy feed would grow to the limit.
+    pub fn evict_old(&mut self, now: Instant) {
+        let is_old = |entry: &Entry| entry.arrived + JOURNAL_LIFETIME <= now;
+        while self.bytes > TIMELESS_BYTES
+            && self.entries.len() > 1
+            && self.entries.front().is_some_and(is_old)
+        {
+            self.evict_first();
+        }
+    }
+
     /// Records a set change that took effect at `rv`.
     pub fn push_burst(&mut self, events: impl Iterator<Item = (Rv, Bytes)>, rv: Rv, now: Instant) {
         for (own_rv, frame) in events {
             self.push(Kind::Burst, own_rv, frame, now);
         }
         self.evictions
-            .push_back((now + DISORDER_LIFETIME, self.end()));
+            .push_back((now + JOURNAL_LIFETIME, self.end()));
         self.push(Kind::Marker, rv, Bytes::new(), now);
     }
 

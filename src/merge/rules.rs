@@ -5,9 +5,9 @@ use std::time::Duration;
 /// How long after a list its watch may come.
 pub const LIST_PATIENCE: Duration = Duration::from_secs(60);
 
-/// How long the journal keeps an entry that was late or shared its resourceVersion. A client
-/// without bookmarks can swing between two resourceVersions for as long as such an entry stays.
-pub const DISORDER_LIFETIME: Duration = Duration::from_secs(300);
+/// How long the journal keeps an entry. For one that was late or shared its resourceVersion this
+/// is strict: a client without bookmarks can swing between two resourceVersions while it stays.
+pub const JOURNAL_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {

@@ -286,3 +286,22 @@ fn too_many_debts_become_one_comparison() {
     fixture.send("a", Added, "a/x", 299).unwrap();
     assert_eq!(fixture.owed(), Owed::Nothing);
 }
+
+#[test]
+fn an_old_journal_shrinks_but_keeps_its_newest_entries() {
+    let mut fixture = Fixture::new(&["a"]);
+    let key = format!("a/{}", "x".repeat(100 << 10));
+    for rv in 11..=16 {
+        fixture.send("a", Modified, &key, rv).unwrap();
+    }
+    let now = fixture.now;
+    fixture
+        .feed()
+        .age_journal(now + rules::JOURNAL_LIFETIME / 2);
+    assert!(fixture.watch(10).is_ok());
+
+    fixture.feed().age_journal(now + rules::JOURNAL_LIFETIME);
+    assert_eq!(fixture.watch(14).err(), Some(Gone::Evicted));
+    let mut cursor = fixture.watch(15).unwrap();
+    assert_eq!(fixture.events(&mut cursor).len(), 1);
+}

@@ -13,7 +13,7 @@ use crate::{
 
 pub async fn answer(
     feeds: &Feeds,
-    set: Option<&str>,
+    set: &str,
     resource: &Arc<Resource>,
     path: &Path,
     request: Request<Body>,

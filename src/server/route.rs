@@ -53,8 +53,7 @@ impl Router {
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Status> {
         let view = self.sets.current();
-        let named = take_set(&view, request.uri_mut())?;
-        let set = named.as_deref().unwrap_or(view.default_set());
+        let set = &take_set(&view, request.uri_mut())?;
         let path = Path::parse(request.uri().path());
         self.confine(&view, set, request.uri().path(), path.as_ref())
             .await?;
@@ -64,7 +63,7 @@ impl Router {
         };
         let own = matches!(caller, Caller::Own);
         if own && request.method() == Method::GET && path.is_cluster_collection() {
-            return Box::pin(self.collection(&view, named.as_deref(), &path, request)).await;
+            return Box::pin(self.collection(&view, set, &path, request)).await;
         }
         if own && review::is_review(request.method(), &path) {
             count("forwarded");
@@ -83,7 +82,7 @@ impl Router {
     async fn collection(
         &self,
         view: &View,
-        set: Option<&str>,
+        set: &str,
         path: &Path,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Status> {
@@ -128,13 +127,7 @@ impl Router {
             }
         }
         self.local
-            .list_or_watch(
-                set.unwrap_or(view.default_set()),
-                &resource,
-                path,
-                request,
-                narrowed,
-            )
+            .list_or_watch(set, &resource, path, request, narrowed)
             .await
     }
 
@@ -168,10 +161,10 @@ impl Router {
     }
 }
 
-/// Cuts `/sets/NAME` off the path, and gives the name.
-fn take_set(view: &View, uri: &mut Uri) -> Result<Option<String>, Status> {
+/// Cuts `/sets/NAME` off the path, and gives the set that the request is for.
+fn take_set(view: &View, uri: &mut Uri) -> Result<String, Status> {
     let Some(rest) = uri.path().strip_prefix("/sets/") else {
-        return Ok(None);
+        return Ok(view.default_set().to_owned());
     };
     let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
     if !view.set_names().any(|known| known == name) {
@@ -181,7 +174,7 @@ fn take_set(view: &View, uri: &mut Uri) -> Result<Option<String>, Status> {
     }
     let name = name.to_owned();
     *uri = with_query(&format!("/{path}"), uri.query())?;
-    Ok(Some(name))
+    Ok(name)
 }
 
 /// ANDs `selector` with the client's. The API server reads only a parameter's first value.
