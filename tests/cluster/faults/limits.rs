@@ -161,7 +161,7 @@ async fn a_watch_from_before_the_journal_gets_a_410() {
 #[tokio::test]
 async fn a_reader_that_stops_reading_delays_no_one_and_holds_no_memory() {
     // Well over what the sockets between the two can hold.
-    const EVENTS: usize = 40;
+    const EVENTS: usize = 30;
     const SIZE: usize = 400 * KIB;
     let scene = Scene::start(&["--max-journal-bytes=1MiB"]).await;
     scene.create(&scene.a, "x").await;

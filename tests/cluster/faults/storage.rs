@@ -62,7 +62,7 @@ impl Storage {
             format!("--initial-advertise-peer-urls={peer}"),
             format!("--initial-cluster=default={peer}"),
         ]);
-        command.args(["--logger=zap", "--log-level=error"]);
+        command.args(["--unsafe-no-fsync", "--logger=zap", "--log-level=error"]);
         if cfg!(target_arch = "aarch64") {
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }

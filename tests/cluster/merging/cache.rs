@@ -104,6 +104,24 @@ async fn reconnects_are_invisible(hop: Hop, cluster: Cluster) {
 }
 
 #[tokio::test]
+async fn half_a_protobuf_frame_never_reaches_a_client() {
+    let scene = Scene::start(&[]).await;
+    let path = format!("{}?watch=1", CONFIGMAPS.all());
+    let mut watch = scene.client.accept(PROTOBUF).watch(&path).await;
+    let direct = scene.cluster.admin().accept(PROTOBUF);
+    let path = format!("{}?watch=1", CONFIGMAPS.within(&scene.b));
+    let mut direct = direct.watch(&path).await;
+
+    let of_b = scene.watches().within(&scene.b);
+    for cut in [Cut::InsideFrame, Cut::EndInsideFrame, Cut::End] {
+        assert_eq!(scene.hop.cut(&of_b, cut), 1);
+        scene.create(&scene.b, &unique("x")).await;
+        let expected = direct.frame_within(PATIENCE).await.expect("an event");
+        assert_eq!(watch.frame_within(PATIENCE).await, Ok(expected));
+    }
+}
+
+#[tokio::test]
 async fn a_reconnect_after_a_deletion_does_not_repeat_it() {
     let scene = Scene::start(&[]).await;
     scene.create(&scene.a, "x").await;

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::scene::*;
 use crate::support::hop::Fault;
@@ -47,8 +47,10 @@ async fn a_shared_read_outlives_the_client_that_began_it() {
     scene.create(&scene.b, "x").await;
     let hold = scene.hop.on(scene.lists(), Fault::HoldReply);
     let impatient = async {
-        assert!(timeout(A_WHILE, scene.list("")).await.is_err());
-        drop(hold);
+        tokio::select! {
+            list = scene.list("") => panic!("the reply got through: {list}"),
+            () = scene.until_metric("nsmux_requests_total", 2) => drop(hold),
+        }
     };
     let patient = async {
         scene.hop.until_seen(&scene.lists(), 1).await;

@@ -10,6 +10,8 @@ use crate::support::*;
 /// How long a test listens to show that nothing comes. A slow machine can only make it pass.
 pub const A_WHILE: Duration = Duration::from_millis(400);
 
+pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
 pub const STREAMING_LIST: &str =
     "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
 

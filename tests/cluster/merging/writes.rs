@@ -33,6 +33,20 @@ async fn a_create_an_update_and_a_patch_reach_watchers_before_any_later_event() 
 }
 
 #[tokio::test]
+async fn a_reply_in_protobuf_tells_what_to_wait_for() {
+    let scene = Scene::start(&[NO_CAP]).await;
+    let mut watch = scene.follow().await;
+    let stall = scene.stall(&scene.a);
+    let (client, path) = (scene.client.accept(PROTOBUF), CONFIGMAPS.within(&scene.a));
+    let reply = client.post(&path, &named("own")).await;
+    assert_eq!(reply.header("content-type"), Some(PROTOBUF));
+    scene.create(&scene.b, "later").await;
+    expect_no_change(&mut watch).await;
+    drop(stall);
+    expect(&mut watch, &["ADDED own", "ADDED later"]).await;
+}
+
+#[tokio::test]
 async fn a_write_whose_reply_is_still_on_its_way_is_not_overtaken() {
     let scene = Scene::start(&[NO_CAP]).await;
     let mut watch = scene.follow().await;
