@@ -13,7 +13,7 @@ use support::Nsmux;
 
 const LENGTH: Duration = Duration::from_secs(15 * 60);
 const EVENTS: usize = 100_000;
-/// The run fails here if the machine is too slow to write that many events.
+/// The run ends here if the machine is too slow to write that many events.
 const DEADLINE: Duration = Duration::from_secs(45 * 60);
 /// nsmux is killed only this early, because only one process's life can show a leak.
 const KILLS_UNTIL: Duration = Duration::from_secs(3 * 60);
@@ -39,9 +39,11 @@ async fn nothing_is_lost_and_nothing_grows() {
     let (mut kill, mut restart, mut report) = (KILL_EVERY, RESTART_EVERY, REPORT_EVERY);
     let (mut kills, mut restarts, mut others) = (0, 0, 0);
     let mut samples = Vec::new();
-    while began.elapsed() < LENGTH || ordeal.events() < EVENTS {
+    loop {
         let now = began.elapsed();
-        assert!(now < DEADLINE, "only {} events", ordeal.events());
+        if now >= DEADLINE || (now >= LENGTH && ordeal.events() >= EVENTS) {
+            break;
+        }
         let blow = if kill <= now.min(KILLS_UNTIL) {
             (kill, kills) = (kill + KILL_EVERY, kills + 1);
             samples.clear();
@@ -72,6 +74,7 @@ async fn nothing_is_lost_and_nothing_grows() {
     println!("Nothing lost in {length:.0?}: {tally}");
     println!("{kills} kills of nsmux, {restarts} API server restarts, {others} other faults");
     assert_flat(&samples);
+    assert!(tally.events >= EVENTS, "too few events by the deadline");
 }
 
 async fn sample(nsmux: &Nsmux) -> Sample {
