@@ -26,7 +26,7 @@ async fn renewals_are_invisible() {
         scene.hop.count(&scene.watches()) >= 6
     })
     .await;
-    assert_eq!(scene.hop.count(&scene.lists()), 0);
+    assert_eq!(scene.hop.count(&scene.whole_lists()), 0);
 }
 
 #[tokio::test]

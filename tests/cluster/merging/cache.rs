@@ -99,7 +99,7 @@ async fn reconnects_are_invisible(hop: Hop, cluster: Cluster) {
         scene.hop.hang_up(how);
         scene.assert_live(&mut watch).await;
     }
-    assert_eq!(scene.hop.count(&scene.lists()), 0, "nsmux listed again");
+    assert_eq!(scene.hop.count(&scene.whole_lists()), 0, "it listed again");
     scene.hop.until_open(&scene.watches(), 2).await;
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::hop::{Fault, Hop, Requests, Rule};
+use crate::support::hop::{Fault, Hop, Requests, Rule, Seen};
 use crate::support::*;
 
 /// How long a test listens to show that nothing comes. A slow machine can only make it pass.
@@ -118,6 +118,12 @@ impl Scene {
 
     pub fn lists(&self) -> Requests {
         Requests::lists(self.kind)
+    }
+
+    /// Leaves out the lists of one object with which nsmux reads the cluster's revision.
+    pub fn whole_lists(&self) -> Requests {
+        let whole = |seen: &Seen| seen.parameter("limit").is_none();
+        self.lists().that("have no limit", whole)
     }
 
     pub fn reads(&self) -> Requests {

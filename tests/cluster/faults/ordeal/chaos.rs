@@ -75,9 +75,10 @@ impl Ordeal {
                     _ => Fault::Answer(code),
                 };
                 hop.forget();
-                let _refusal = hop.on(Requests::reads(CONFIGMAPS).within(namespace), fault);
+                let reads = Requests::reads(CONFIGMAPS).within(namespace);
+                let _refusal = hop.on(reads.clone(), fault);
                 hop.cut(&watches, Cut::End);
-                hop.until_seen(&watches, 1).await;
+                hop.until_seen(&reads, 1).await;
                 a_while().await;
             }
             Blow::HangUp(how) => hop.hang_up(how),
