@@ -38,7 +38,10 @@ spec:
         summary: The files of {{ $labels.instance }} are bad, and it runs on older settings.
         description: It will fail its next start. Its log gives the file and line.
     - alert: NsmuxLimitReached
-      expr: increase(nsmux_limits_hit_total{limit!="journal_bytes"}[10m]) > 0
+      # A series is born at its first hit, where increase() cannot see it.
+      expr: >-
+        increase(nsmux_limits_hit_total{limit!="journal_bytes"}[10m]) > 0
+        or (nsmux_limits_hit_total{limit!="journal_bytes"} > 0 unless nsmux_limits_hit_total offset 10m)
       labels: {severity: warning}
       annotations:
         summary: The limit {{ $labels.limit }} was reached at {{ $labels.instance }}.

@@ -39,7 +39,7 @@ async fn controller() {
     let leases = Api::<Lease>::default_namespaced(client);
     let hold = async |holder: &str| {
         let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": settings},
             "spec": {"holderIdentity": holder},
         });
         let manager = PatchParams::apply("app");

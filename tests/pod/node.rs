@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::OnceCell;
 
-use crate::support::{Assets, assets, run, scratch, until};
+use crate::support::{Assets, Process, assets, run, scratch, until};
 
 pub const IMAGE: &str = "localhost/nsmux:test";
 
@@ -101,6 +101,14 @@ impl Node {
             .args(["--namespace=k8s.io", "task", "kill", "--signal=KILL"])
             .arg(id.trim_start_matches("containerd://"));
         run(&mut ctr).await.ok();
+    }
+
+    /// Makes the API server reachable at a second port, until the result is dropped.
+    pub fn relay_to_api_server(&self, port: &str) -> Process {
+        let busybox = self.runtime.join("bin/busybox");
+        let mut relay = self.enter("--net");
+        relay.arg(&busybox).args(["nc", "-ll", "-p", port, "-e"]);
+        Process::spawn(relay.arg(&busybox).args(["nc", "192.0.2.1", "443"]))
     }
 
     /// Uncompressed.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     node::Node,
-    support::{Process, scratch, until},
+    support::{Process, items, scratch, until},
     tenant::Tenant,
 };
 
@@ -97,6 +97,32 @@ async fn a_job_completes_with_its_set_from_a_file() {
     fs::write(&file, tenant.set.join("\n")).unwrap();
     let set = ["--namespaces-file", file.to_str().unwrap()];
     tenant.install_with(JOB, &set).await;
+    assert_job_lists_the_set(&tenant).await;
+}
+
+#[tokio::test]
+async fn no_app_starts_until_nsmux_has_reached_the_api_server() {
+    let tenant = Tenant::new("waits", "baseline").await;
+    let mut job: Value = serde_saphyr::from_str(JOB).unwrap();
+    job["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "KUBERNETES_SERVICE_PORT", "value": "8443"}]);
+    tenant.install(&job.to_string(), &[]).await;
+
+    until("the probe to have failed three times", async || {
+        let events = tenant.get("events").await;
+        items(&events).iter().any(|event| {
+            event["message"]
+                .as_str()
+                .unwrap()
+                .contains("statuscode: 503")
+                && event["count"].as_u64() >= Some(3)
+        })
+    })
+    .await;
+    let first_app = &tenant.get("pods").await["items"][0]["status"]["initContainerStatuses"][1];
+    assert!(first_app["state"]["waiting"].is_object(), "{first_app}");
+
+    let _relay = tenant.node.relay_to_api_server("8443");
     assert_job_lists_the_set(&tenant).await;
 }
 

@@ -40,7 +40,7 @@ impl Tenant {
             objects.push(json!({
                 "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding",
                 "metadata": metadata,
-                "roleRef": {"kind": "Role", "name": "deployer"},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "deployer"},
                 "subjects": [{"kind": "User", "name": "deployer"}],
             }));
         }
