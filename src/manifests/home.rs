@@ -112,7 +112,7 @@ fn require_no_home(documents: &[Document], accounts: &Accounts) -> anyhow::Resul
             .iter()
             .filter_map(Subject::of)
         {
-            if accounts.is_homeless(&subject) {
+            if accounts.homeless.contains(subject.name) {
                 return Err(binding.error(format!(
                     "it binds the account {}, for which the manifests name no namespace; \
                      say where they will be installed with --namespace",

@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::{Args, Command, builder::NonEmptyStringValueParser};
 
 use super::{input::Manifests, output};
@@ -44,6 +44,14 @@ pub struct Inject {
 impl Inject {
     pub fn run(self, root: Command) -> anyhow::Result<()> {
         check_serve_args(&self.serve_args, root)?;
+        if let Some(path) = &self.admin_output
+            && self.manifests.includes(path)
+        {
+            bail!(
+                "--admin-output would overwrite the input {}",
+                path.display()
+            );
+        }
         let home = self.manifests.namespace.as_deref();
         let settings = Settings::load(&self.config, &Fallback::from_env(home))?;
         let documents = self.manifests.read()?;
@@ -79,7 +87,7 @@ fn check_serve_args(args: &[String], root: Command) -> anyhow::Result<()> {
             .strip_prefix("--")
             .is_some_and(|flag| taken.contains(&flag))
         {
-            anyhow::bail!("--serve-arg: inject sets {flag} itself; see nsmux inject --help");
+            bail!("--serve-arg: inject sets {flag} itself; see nsmux inject --help");
         }
     }
     if args.is_empty() {

@@ -51,6 +51,17 @@ impl Manifests {
         ensure!(!documents.is_empty(), "the input has no objects");
         Ok(documents)
     }
+
+    pub fn includes(&self, file: &Path) -> bool {
+        let Ok(file) = file.canonicalize() else {
+            return false;
+        };
+        let inputs = self
+            .files
+            .iter()
+            .flat_map(|path| files_at(path).unwrap_or_default());
+        inputs.flat_map(fs::canonicalize).any(|input| input == file)
+    }
 }
 
 fn read_stdin() -> anyhow::Result<Vec<Document>> {

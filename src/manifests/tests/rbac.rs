@@ -329,6 +329,10 @@ fn a_home_is_required_only_when_a_binding_must_name_it() {
         ["Deployment /operator"]
     );
 
+    let metadata = json!({"name": "operator", "namespace": "default"});
+    input.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+    assert_says(&run.error(&stream(&input)), "with --namespace");
+
     input[2]["metadata"]["namespace"] = "default".into();
     assert_grants(
         &run.on(&stream(&input)).objects,

@@ -100,6 +100,19 @@ async fn bad_input_gives_no_partial_output() {
 }
 
 #[tokio::test]
+async fn the_administrators_file_never_replaces_an_input() {
+    let folder = scratch();
+    let file = folder.join("install.yaml");
+    fs::write(&file, vendor() + CRD).unwrap();
+    let inject = format!("{INJECT} {}", folder.display());
+    assert!(nsmux(&inject, "").await.ok().contains("kind: RoleBinding"));
+
+    let output = nsmux(&format!("{inject} --admin-output {}", file.display()), "").await;
+    assert_fails_saying(&output, "would overwrite the input");
+    assert_eq!(fs::read_to_string(&file).unwrap(), vendor() + CRD);
+}
+
+#[tokio::test]
 async fn manifests_as_windows_saves_them_give_the_same_output() {
     let expected = nsmux(INJECT, vendor()).await.ok();
     let text = format!("\u{feff}{}", vendor().replace('\n', "\r\n"));
