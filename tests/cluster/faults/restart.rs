@@ -26,18 +26,23 @@ async fn sigterm_ends_merged_watches_cleanly_at_once() {
     assert!(scene.nsmux.exited().await.success());
 }
 
-#[tokio::test]
-async fn after_kill_9_in_a_still_cluster_no_old_version_is_believed() {
-    let (_storage, cluster) = Storage::with_cluster().await;
-    let mut scene = Scene::on(cluster, CONFIGMAPS, &[]).await;
+/// Returns the resourceVersion that the client holds, which has a hole behind it.
+async fn kill_with_an_event_on_its_way(scene: &mut Scene) -> u64 {
     let mut watch = scene.follow().await;
-    let stall = scene.stall(&scene.a);
+    let _stall = scene.stall(&scene.a);
     scene.create(&scene.a, "late").await;
     let with_hole = scene.create(&scene.b, "early").await;
     expect(&mut watch, &["ADDED early"]).await;
     scene.nsmux.restart().await;
     scene.client = scene.nsmux.client();
-    drop(stall);
+    with_hole
+}
+
+#[tokio::test]
+async fn after_kill_9_in_a_still_cluster_no_old_version_is_believed() {
+    let (_storage, cluster) = Storage::with_cluster().await;
+    let mut scene = Scene::on(cluster, CONFIGMAPS, &[]).await;
+    let with_hole = kill_with_an_event_on_its_way(&mut scene).await;
 
     // Other clients come first. A complete list now has the same version as the one with a hole,
     // so they wait for the revision to move, in vain.
@@ -67,14 +72,7 @@ async fn after_kill_9_in_a_still_cluster_no_old_version_is_believed() {
 #[tokio::test]
 async fn a_watch_that_resumes_first_after_kill_9_gets_a_410() {
     let mut scene = Scene::start(&[]).await;
-    let mut watch = scene.follow().await;
-    let stall = scene.stall(&scene.a);
-    scene.create(&scene.a, "late").await;
-    let with_hole = scene.create(&scene.b, "early").await;
-    expect(&mut watch, &["ADDED early"]).await;
-    scene.nsmux.restart().await;
-    scene.client = scene.nsmux.client();
-    drop(stall);
+    let with_hole = kill_with_an_event_on_its_way(&mut scene).await;
 
     expect_expired(&mut scene.resume(with_hole).await).await;
     assert_eq!(scene.expired("below_floor").await, 1);

@@ -15,14 +15,19 @@ async fn a_create_an_update_and_a_patch_reach_watchers_before_any_later_event() 
     let scene = Scene::start(&[NO_CAP]).await;
     let mut watch = scene.follow().await;
     let object = CONFIGMAPS.object(&scene.a, "own");
-    for (method, path, expected) in [
-        (Method::POST, &CONFIGMAPS.within(&scene.a), "ADDED own"),
-        (Method::PUT, &object, "MODIFIED own"),
-        (Method::PATCH, &object, "MODIFIED own"),
+    let (collection, json) = (CONFIGMAPS.within(&scene.a), "application/json");
+    for (method, path, format, expected) in [
+        (Method::POST, &collection, json, "ADDED own"),
+        (Method::PUT, &object, json, "MODIFIED own"),
+        (Method::PATCH, &object, json, "MODIFIED own"),
+        (Method::PUT, &object, PROTOBUF, "MODIFIED own"),
     ] {
         let stall = scene.stall(&scene.a);
         let body = json!({"metadata": {"name": "own"}, "data": {"by": method.as_str()}});
-        scene.client.send(method, path, Some(&body)).await.ok();
+        let client = scene.client.accept(format);
+        let reply = client.send(method, path, Some(&body)).await;
+        assert!(reply.status < 300, "{reply:?}");
+        assert_eq!(reply.header("content-type"), Some(format));
         let later = unique("later");
         scene.create(&scene.b, &later).await;
         expect_no_change(&mut watch).await;
@@ -30,20 +35,6 @@ async fn a_create_an_update_and_a_patch_reach_watchers_before_any_later_event() 
         expect(&mut watch, &[expected, &format!("ADDED {later}")]).await;
     }
     assert_eq!(scene.metric(EXPIRED).await, 0);
-}
-
-#[tokio::test]
-async fn a_reply_in_protobuf_tells_what_to_wait_for() {
-    let scene = Scene::start(&[NO_CAP]).await;
-    let mut watch = scene.follow().await;
-    let stall = scene.stall(&scene.a);
-    let (client, path) = (scene.client.accept(PROTOBUF), CONFIGMAPS.within(&scene.a));
-    let reply = client.post(&path, &named("own")).await;
-    assert_eq!(reply.header("content-type"), Some(PROTOBUF));
-    scene.create(&scene.b, "later").await;
-    expect_no_change(&mut watch).await;
-    drop(stall);
-    expect(&mut watch, &["ADDED own", "ADDED later"]).await;
 }
 
 #[tokio::test]
