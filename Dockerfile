@@ -1,4 +1,4 @@
-# Any image with a Rust toolchain and glibc 2.34 or later will do. From that version on, a static
+# Any image with a Rust toolchain and glibc 2.36 or later will do. With that glibc a static
 # binary resolves names from /etc/hosts and DNS without loading shared libraries.
 ARG BUILDER=rust:1.95-bookworm
 
@@ -10,10 +10,12 @@ COPY . .
 ENV CARGO_PROFILE_RELEASE_PANIC=abort
 # Cargo judges freshness by mtime, and the cache may have been filled from a newer checkout: hence
 # the touch. Naming the target keeps crt-static away from procedural macros, which cannot be static.
+# The flags after -- make the binary smaller.
 RUN --mount=type=cache,id=nsmux,target=/src/target \
     touch src/main.rs \
     && target="$(rustc --print host-tuple)" \
-    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
+    && RUSTFLAGS="-C target-feature=+crt-static" cargo rustc --release --locked --target "$target" --bin nsmux \
+       -- -C codegen-units=1 -C link-arg=-Wl,-z,pack-relative-relocs \
     && cp "target/$target/release/nsmux" /nsmux
 
 FROM scratch
