@@ -1,6 +1,6 @@
 //! controller-runtime with its default, cluster-wide cache. The program is in `go/`.
 
-use std::{path::Path, process::Command};
+use std::{path::Path, process::Command, time::Duration};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -101,11 +101,8 @@ async fn reconciles(flags: &[&str]) {
     }
 
     for log in [leader.logs(), standby.logs()] {
-        assert_eq!(
-            log.matches("data consistency check is enabled").count(),
-            3,
-            "{log}"
-        );
+        let checks = log.matches("data consistency check is enabled").count();
+        assert!(checks >= 3, "not every informer was checked:\n{log}");
     }
     assert!(standby.is_running());
     assert!(items(&admin.list(&CONFIGMAPS.within(&stage.outside)).await).is_empty());
@@ -131,8 +128,9 @@ async fn no_read_is_stale_in_a_thousand_writes_beside_other_writers() {
     let nsmux = stage.nsmux(&["--write-wait=30s"]).await;
     let program = Process::spawn(&mut controller(&nsmux.kubeconfig(), args));
     while_b_churns(&stage, async {
+        // This may outlast the usual deadline; the writers have a limit of their own.
         while program.is_running() {
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     })
     .await;

@@ -70,6 +70,11 @@ async fn the_javascript_client_follows_changes_and_a_restart_over_tls() {
 }
 
 #[tokio::test]
-async fn kopf_follows_changes_and_a_restart() {
+async fn kopf_follows_changes_and_a_restart_though_it_may_not_list_crds() {
+    follows(kopf, &[]).await;
+}
+
+#[tokio::test]
+async fn kopf_follows_changes_and_a_restart_over_tls_with_crds_shown_empty() {
     follows(kopf, &["--tls", "--empty=customresourcedefinitions"]).await;
 }
