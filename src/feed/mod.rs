@@ -1,6 +1,7 @@
 //! The tasks that drive the merge core against the API server, and the registry of feeds.
 
 mod backoff;
+mod bell;
 mod budget;
 mod change;
 mod failure;

@@ -1,6 +1,6 @@
 //! What the admin port's `/status` tells. It holds no object content.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -135,7 +135,7 @@ fn describe(set: &str, running: &Running, feed: &Feed) -> FeedReport {
         namespaces: feed.members().len(),
         objects: feed.objects(),
         bytes: feed.bytes(),
-        watchers: running.watchers.load(Ordering::Relaxed),
+        watchers: running.bell.listeners(),
         low_mark: feed.low_mark().0,
         high_mark: feed.high_mark().0,
     }

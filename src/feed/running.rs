@@ -2,15 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock, atomic::AtomicUsize},
+    sync::{Arc, OnceLock},
     time::Instant,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    bell::Bell,
     budget::{Charge, Share},
     failure::Failure,
     query::Query,
@@ -25,14 +26,13 @@ use crate::{
 pub struct Running {
     pub id: FeedId,
     pub query: Arc<Query>,
-    /// Changes whenever watchers have something to read. True once they should close.
-    pub news: watch::Sender<bool>,
+    pub bell: Bell,
     /// For the supervisor: a timer moved, or a namespace should be asked for a bookmark.
     pub chores: Notify,
     /// For the supervisor: the set is changing.
     pub pauses: Notify,
     pub retired: CancellationToken,
-    pub watchers: AtomicUsize,
+
     /// Held while the revision is checked. It tells when the last good check began.
     pub checked: tokio::sync::Mutex<Option<Instant>>,
     /// Any change at all.
@@ -91,11 +91,11 @@ impl Running {
         Self {
             id,
             query,
-            news: watch::Sender::new(false),
+            bell: Bell::new(),
             chores: Notify::new(),
             pauses: Notify::new(),
             retired: CancellationToken::new(),
-            watchers: AtomicUsize::new(0),
+
             checked: tokio::sync::Mutex::default(),
             activity: Notify::new(),
             cause: OnceLock::new(),
@@ -184,7 +184,7 @@ impl Running {
 
     pub fn announce(&self, news: News) {
         if news.watchers {
-            self.news.send_modify(|_| {});
+            self.bell.ring();
         }
         if news.supervisor {
             self.chores.notify_one();
@@ -207,10 +207,8 @@ impl Running {
         self.accounts.lock().take();
         self.change_troubles(BTreeMap::clear);
         self.retired.cancel();
-        self.announce(News {
-            watchers: true,
-            ..News::default()
-        });
+        self.bell.ring_now();
+        self.activity.notify_waiters();
     }
 
     pub fn note_trouble(&self, namespace: &Namespace, trouble: Trouble) {

@@ -20,15 +20,16 @@ use crate::merge::{Feed, Gone, Namespace};
 pub async fn supervise(running: Arc<Running>, watches: Vec<(Namespace, Events)>) {
     let close_at_shutdown = async {
         running.query.mux.context.parts.shutdown.cancelled().await;
-        running.news.send_replace(true);
+        running.bell.ring_for_closing();
         std::future::pending().await
     };
     tokio::select! {
-        () = running.retired.cancelled() => {}
-        () = follow_members(&running, watches) => {}
-        () = do_chores(&running) => {}
-        () = close_at_shutdown => {}
-    }
+            () = running.retired.cancelled() => {}
+            () = follow_members(&running, watches) => {}
+            () = do_chores(&running) => {}
+            () = running.bell.ring_postponed() => {}
+    () = close_at_shutdown => {}
+        }
 }
 
 /// Keeps one follower for each member, through set changes.

@@ -1,10 +1,6 @@
 //! Answers a watch: finds where it starts, then reads the journal for it.
 
-use std::{
-    pin::Pin,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -195,9 +191,9 @@ impl Watcher {
                 }
             });
         let deadline = options.timeout.map(|timeout| Instant::now() + timeout);
-        running.watchers.fetch_add(1, Ordering::Relaxed);
+
         Self {
-            news: running.news.subscribe(),
+            news: running.bell.listen(),
             running,
             cursor,
             initial,
@@ -300,12 +296,6 @@ impl Watcher {
             }
         }
         batch
-    }
-}
-
-impl Drop for Watcher {
-    fn drop(&mut self) {
-        self.running.watchers.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
