@@ -10,12 +10,14 @@ COPY . .
 ENV CARGO_PROFILE_RELEASE_PANIC=abort
 # Cargo judges freshness by mtime, and the cache may have been filled from a newer checkout: hence
 # the touch. Naming the target keeps crt-static away from procedural macros, which cannot be static.
-# The flags after -- make the binary smaller.
+# The flag after -- makes the binary smaller. The allocator must know the largest page size that
+# it may meet, which on arm64 is 64 KiB.
 RUN --mount=type=cache,id=nsmux,target=/src/target \
     touch src/main.rs \
     && target="$(rustc --print host-tuple)" \
+    && case "$target" in aarch64-*) export JEMALLOC_SYS_WITH_LG_PAGE=16 ;; esac \
     && RUSTFLAGS="-C target-feature=+crt-static" cargo rustc --release --locked --target "$target" --bin nsmux \
-       -- -C codegen-units=1 -C link-arg=-Wl,-z,pack-relative-relocs \
+       -- -C link-arg=-Wl,-z,pack-relative-relocs \
     && cp "target/$target/release/nsmux" /nsmux
 
 FROM scratch

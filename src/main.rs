@@ -22,6 +22,11 @@ mod telemetry;
 mod upstream;
 mod wire;
 
+/// glibc's allocator keeps the memory of a dropped feed. This one gives it back, also when idle.
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 fn main() -> std::process::ExitCode {
     abort_on_panic();
     cli::main()
