@@ -116,7 +116,11 @@ pub async fn latency(stage: &Stage, results: &mut Results) {
 pub async fn burst(stage: &Stage, results: &mut Results) {
     let watchers = stage.options.most_watchers();
     let mut rates = BTreeMap::<Contender, Vec<f64>>::new();
+    let mut ceilings = Vec::new();
     for round in 1..=stage.options.rounds {
+        let began = Instant::now();
+        stage.write_burst(BURST).await;
+        ceilings.push((watchers * BURST) as f64 / began.elapsed().as_secs_f64() / 1000.0);
         for contender in Contender::ALL {
             let server = contender.start(stage).await;
             let audience = Audience::gather(stage, &server, watchers, BURST).await;
@@ -144,6 +148,10 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
     results
         .row(work, "thousand deliveries/s", figures)
         .against(Contender::ApiServer.name(), Bound::AtLeast(5.0));
+    results.note(&format!(
+        "If delivery cost nothing, the API server's write rate would hold a burst to {:.0} thousand deliveries/s.",
+        percentile(&mut ceilings, 0.5)
+    ));
 }
 
 /// Writes at a fixed rate, whatever the replies do. Latency counts from when a write was sent.

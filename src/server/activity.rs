@@ -20,6 +20,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// Well above the 90 s after which clients close idle connections themselves.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+const SMALL_WRITE: usize = 4096;
 
 #[derive(Clone)]
 pub struct Activity(Arc<Mutex<State>>);
@@ -148,7 +149,16 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Observed<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
+        // An event comes in three pieces, and the kernel takes one piece for less than it costs to
+        // join them here.
+        let length: usize = bufs.iter().map(|buf| buf.len()).sum();
+        let mut space = [0; SMALL_WRITE];
+        let Some(joined) = space.get_mut(..length) else {
+            return Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
+        };
+        let copied = io::Write::write_vectored(&mut &mut *joined, bufs)?;
+        debug_assert_eq!(copied, length);
+        Pin::new(&mut self.io).poll_write(cx, joined)
     }
 
     fn is_write_vectored(&self) -> bool {
