@@ -249,19 +249,26 @@ async fn listen(mut watch: Incoming, writes: usize) -> Heard {
                 partial.extend_from_slice(event);
                 event = &partial;
             }
-            let found = finder
-                .find(event)
-                .unwrap_or_else(|| panic!("unexpected: {}", String::from_utf8_lossy(event)));
-            let digits = &event[found + MARK.len()..][..8];
-            let number = digits
-                .iter()
-                .fold(0, |number, digit| number * 10 + usize::from(digit - b'0'));
-            assert!(
-                times[number].replace(now).is_none(),
-                "event {number} came twice"
-            );
+            if let Some(found) = finder.find(event) {
+                let digits = &event[found + MARK.len()..][..8];
+                let number = digits
+                    .iter()
+                    .fold(0, |number, digit| number * 10 + usize::from(digit - b'0'));
+                assert!(
+                    times[number].replace(now).is_none(),
+                    "event {number} came twice"
+                );
+                missing -= 1;
+            } else {
+                // A young API server still writes ConfigMaps of its own.
+                let text = String::from_utf8_lossy(event);
+                assert!(
+                    text.contains(r#""namespace":"kube-system""#),
+                    "unexpected: {text}"
+                );
+            }
             partial.clear();
-            (start, missing) = (end + 1, missing - 1);
+            start = end + 1;
         }
         partial.extend_from_slice(&chunk[start..]);
     }
