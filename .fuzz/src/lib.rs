@@ -1,6 +1,6 @@
 //! The parsers of nsmux and the laws that they must keep, for the targets in `fuzz_targets`.
 //!
-//! `fuzz/run` runs them.
+//! `.fuzz/run` runs them.
 
 #[path = "../../src/wire/tests/laws.rs"]
 pub mod laws;
