@@ -149,8 +149,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Observed<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // An event comes in three pieces, and the kernel takes one piece for less than it costs to
-        // join them here.
+        // An event comes in three pieces. Joining them here costs less than a vectored write.
         let length: usize = bufs.iter().map(|buf| buf.len()).sum();
         let mut space = [0; SMALL_WRITE];
         let Some(joined) = space.get_mut(..length) else {
