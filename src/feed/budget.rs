@@ -8,32 +8,12 @@ use std::sync::{
 use prometheus::IntGauge;
 
 use crate::{
-    telemetry::metrics::{Limit, METRICS},
+    telemetry::{
+        Share,
+        metrics::{Limit, METRICS},
+    },
     wire::Status,
 };
-
-/// One holder's part of a gauge.
-pub struct Share {
-    gauge: &'static IntGauge,
-    amount: usize,
-}
-
-impl Share {
-    pub fn of(gauge: &'static IntGauge) -> Self {
-        Self { gauge, amount: 0 }
-    }
-
-    pub fn set(&mut self, amount: usize) {
-        self.gauge.add(amount as i64 - self.amount as i64);
-        self.amount = amount;
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.set(0);
-    }
-}
 
 /// A total with a limit.
 pub struct Budget {
@@ -105,7 +85,7 @@ impl Charge {
     /// Shrinking always succeeds. A refusal leaves the charge as it was.
     pub fn resize(&mut self, amount: usize) -> Result<(), Status> {
         let budget = &self.budget;
-        let held = self.share.amount;
+        let held = self.share.amount();
         let fits = |used: usize| {
             Some(used - held + amount).filter(|total| amount <= held || *total <= budget.most)
         };
@@ -124,11 +104,11 @@ impl Charge {
     /// For memory that is allocated already and was charged to someone who is about to let go.
     pub fn take_over(&mut self, amount: usize) {
         self.budget.used.fetch_add(amount, Ordering::Relaxed);
-        self.share.set(self.share.amount + amount);
+        self.share.set(self.share.amount() + amount);
     }
 
     pub fn absorb(&mut self, other: Self) {
-        self.take_over(other.share.amount);
+        self.take_over(other.share.amount());
     }
 }
 
@@ -136,6 +116,6 @@ impl Drop for Charge {
     fn drop(&mut self) {
         self.budget
             .used
-            .fetch_sub(self.share.amount, Ordering::Relaxed);
+            .fetch_sub(self.share.amount(), Ordering::Relaxed);
     }
 }

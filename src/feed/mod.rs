@@ -23,7 +23,6 @@ mod supervise;
 mod watch;
 
 pub use list::ListReply;
-pub use mux::both_selectors;
 pub use options::Options;
 pub use registry::{Feeds, Parts, Target, WriteTicket};
 pub use report::Report;

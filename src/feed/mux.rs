@@ -5,7 +5,6 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 use parking_lot::Mutex;
 
 use super::{
-    budget::Share,
     failure::Failure,
     query::{Lease, Query},
     reader::Reader,
@@ -15,9 +14,10 @@ use super::{
 use crate::{
     merge::{FeedId, Filter, Gone, LIST_PATIENCE, Ledger, Members, Namespace, Roster},
     sets::{Scope, View},
-    telemetry::metrics::METRICS,
+    telemetry::{Share, metrics::METRICS},
     wire::{
-        Codec, Encoding, FieldSelector, Format, LabelSelector, ListOptions, Offer, Resource, Status,
+        Codec, Encoding, FieldSelector, Format, LabelSelector, ListOptions, Offer, Resource,
+        Status, all_of,
     },
 };
 
@@ -136,8 +136,8 @@ impl Mux {
             bytes: self.context.bytes.clone(),
             resource: resource.clone(),
             encoding: *encoding,
-            label_selector: both_selectors(&scope.label_selector, labels),
-            field_selector: both_selectors(&scope.field_selector, fields),
+            label_selector: all_of([scope.label_selector.as_str(), labels]),
+            field_selector: all_of([scope.field_selector.as_str(), fields]),
             codec: Codec::new(
                 resource,
                 *encoding,
@@ -324,14 +324,6 @@ fn differ_in_members_only(old: Option<&Scope>, new: Option<&Scope>) -> bool {
 
 fn is_everything(scope: &Scope) -> bool {
     scope.namespaces.first().is_some_and(Namespace::is_all)
-}
-
-/// ANDs two label selectors, or two field selectors.
-pub fn both_selectors(first: &str, second: &str) -> String {
-    let given = [first, second]
-        .into_iter()
-        .filter(|selector| !selector.trim().is_empty());
-    given.collect::<Vec<_>>().join(",")
 }
 
 fn filter(reader: &Reader) -> Filter {

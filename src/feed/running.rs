@@ -10,16 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    bell::Bell,
-    budget::{Charge, Share},
-    failure::Failure,
-    query::Query,
-    skip::name_some,
-};
+use super::{bell::Bell, budget::Charge, failure::Failure, query::Query, skip::name_some};
 use crate::{
     merge::{Feed, FeedId, Gone, Ledger, Namespace},
-    telemetry::metrics::METRICS,
+    telemetry::{Share, metrics::METRICS},
     wire::Codec,
 };
 

@@ -24,12 +24,12 @@ pub async fn supervise(running: Arc<Running>, watches: Vec<(Namespace, Events)>)
         std::future::pending().await
     };
     tokio::select! {
-            () = running.retired.cancelled() => {}
-            () = follow_members(&running, watches) => {}
-            () = do_chores(&running) => {}
-            () = running.bell.ring_postponed() => {}
-    () = close_at_shutdown => {}
-        }
+        () = running.retired.cancelled() => {}
+        () = follow_members(&running, watches) => {}
+        () = do_chores(&running) => {}
+        () = running.bell.ring_postponed() => {}
+        () = close_at_shutdown => {}
+    }
 }
 
 /// Keeps one follower for each member, through set changes.

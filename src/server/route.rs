@@ -10,7 +10,7 @@ use crate::{
     sets::{Sets, View},
     telemetry::metrics::METRICS,
     upstream::{Body, Discovery, Upstream, empty},
-    wire::{Path, Resource, Status},
+    wire::{Path, Resource, Status, all_of},
 };
 
 pub use crate::feed::Parts;
@@ -181,8 +181,7 @@ fn take_set(view: &View, uri: &mut Uri) -> Result<String, Status> {
 fn narrow(uri: &Uri, name: &str, selector: &str) -> Result<Uri, Status> {
     let query = uri.query().unwrap_or_default();
     let theirs = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name);
-    let both =
-        crate::feed::both_selectors(selector, theirs.as_ref().map_or("", |(_, value)| value));
+    let both = all_of([selector, theirs.as_ref().map_or("", |(_, value)| value)]);
     let first = form_urlencoded::Serializer::new(String::new())
         .append_pair(name, &both)
         .finish();

@@ -4,7 +4,7 @@ use std::{convert::Infallible, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures::{SinkExt, Stream, StreamExt, stream};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header, request::Parts};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use hyper::upgrade::OnUpgrade;
@@ -18,6 +18,7 @@ use tokio_tungstenite::{
     },
 };
 
+use super::guard;
 use crate::{
     merge::Object,
     upstream::{Body, BoxError, boxed, empty, full},
@@ -126,15 +127,11 @@ fn writes(batch: Vec<Bytes>) -> impl Iterator<Item = Bytes> {
     })
 }
 
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = headers.get_all(name).into_iter();
-    let lists = values.filter_map(|value| value.to_str().ok());
-    lists.flat_map(|list| list.split(',')).map(str::trim)
-}
-
 fn is_websocket(headers: &HeaderMap) -> bool {
-    let has = |name, wanted| tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted));
-    has(header::UPGRADE, "websocket") && has(header::CONNECTION, "upgrade")
+    let has = |name, wanted: &[u8]| {
+        guard::list(headers, name).any(|item| item.eq_ignore_ascii_case(wanted))
+    };
+    has(header::UPGRADE, b"websocket") && has(header::CONNECTION, b"upgrade")
 }
 
 /// The headers of the 101, and the connection that follows it.
@@ -147,7 +144,7 @@ fn handshake(request: &mut Parts) -> Result<(HeaderMap, OnUpgrade), Status> {
     let asked = &request.headers;
     let accept = asked
         .get(header::SEC_WEBSOCKET_KEY)
-        .filter(|_| tokens(asked, header::SEC_WEBSOCKET_VERSION).eq(["13"]))
+        .filter(|_| guard::list(asked, header::SEC_WEBSOCKET_VERSION).eq([b"13"]))
         .and_then(|key| derive_accept_key(key.as_bytes()).parse().ok())
         .ok_or_else(refusal)?;
     let mut headers = HeaderMap::from_iter([
@@ -156,9 +153,9 @@ fn handshake(request: &mut Parts) -> Result<(HeaderMap, OnUpgrade), Status> {
         (header::SEC_WEBSOCKET_ACCEPT, accept),
     ]);
     // A watch has no subprotocol, but a client that offers one hangs up unless it is echoed.
-    let protocol = tokens(asked, header::SEC_WEBSOCKET_PROTOCOL)
-        .find(|name| !name.is_empty() && !name.starts_with("base64url.bearer."))
-        .and_then(|name| name.parse::<HeaderValue>().ok());
+    let protocol = guard::list(asked, header::SEC_WEBSOCKET_PROTOCOL)
+        .find(|name| !name.is_empty() && !name.starts_with(b"base64url.bearer."))
+        .and_then(|name| HeaderValue::from_bytes(name).ok());
     headers.extend(protocol.map(|name| (header::SEC_WEBSOCKET_PROTOCOL, name)));
     Ok((headers, request.extensions.remove().ok_or_else(refusal)?))
 }

@@ -8,9 +8,9 @@ use std::{
 
 use super::confine;
 use crate::{
-    config::{Catalog, ClusterKind, ClusterKinds, Filter, Pick, Selection, Set, Settings, names},
+    config::{Catalog, ClusterKind, ClusterKinds, Filter, Pick, Selection, Set, Settings},
     merge::Namespace,
-    wire::{Path, Resource, Status},
+    wire::{Path, Resource, Status, all_of},
 };
 
 /// The labels of every namespace in the cluster.
@@ -106,8 +106,7 @@ impl View {
                 let exclusions = except
                     .iter()
                     .map(|name| format!("metadata.namespace!={name}"));
-                let terms = exclusions.chain([filter.field_selector]);
-                filter.field_selector = names::join(terms.filter(|term| !term.is_empty()));
+                filter.field_selector = all_of(exclusions.chain([filter.field_selector]));
                 Arc::new(BTreeSet::from([Namespace::all()]))
             }
         };

@@ -5,18 +5,34 @@ pub mod metrics;
 
 use prometheus::IntGauge;
 
-/// Adds one to a gauge for as long as it lives.
-pub struct Counted(&'static IntGauge);
+/// One holder's part of a gauge, given back when it is dropped.
+pub struct Share {
+    gauge: &'static IntGauge,
+    amount: usize,
+}
 
-impl Counted {
-    pub fn new(gauge: &'static IntGauge) -> Self {
+impl Share {
+    pub fn of(gauge: &'static IntGauge) -> Self {
+        Self { gauge, amount: 0 }
+    }
+
+    pub fn one_of(gauge: &'static IntGauge) -> Self {
         gauge.inc();
-        Self(gauge)
+        Self { gauge, amount: 1 }
+    }
+
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    pub fn set(&mut self, amount: usize) {
+        self.gauge.add(amount as i64 - self.amount as i64);
+        self.amount = amount;
     }
 }
 
-impl Drop for Counted {
+impl Drop for Share {
     fn drop(&mut self) {
-        self.0.dec();
+        self.set(0);
     }
 }

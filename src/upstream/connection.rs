@@ -12,7 +12,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 
 use super::{Body, dial::Io};
-use crate::telemetry::{Counted, metrics::METRICS};
+use crate::telemetry::{Share, metrics::METRICS};
 
 // A silent connection is noticed after at most 20 + 20 s.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
@@ -33,7 +33,7 @@ pub async fn http1(io: Box<dyn Io>) -> hyper::Result<http1::SendRequest<Body>> {
         .max_headers(1024)
         .handshake(TokioIo::new(io))
         .await?;
-    let open = Counted::new(&METRICS.upstream_connections);
+    let open = Share::one_of(&METRICS.upstream_connections);
     tokio::spawn(async move {
         // The request or its body reports the error.
         let _ = driver.with_upgrades().await;
@@ -48,7 +48,7 @@ pub struct Multiplexed {
     /// Shared with its task, because only it knows the server's stream limit.
     driver: Arc<Mutex<Driver>>,
     load: Mutex<Load>,
-    _open: Counted,
+    _open: Share,
 }
 
 struct Load {
@@ -82,7 +82,7 @@ impl Multiplexed {
                 streams: 0,
                 last_used: Instant::now(),
             }),
-            _open: Counted::new(&METRICS.upstream_connections),
+            _open: Share::one_of(&METRICS.upstream_connections),
         };
         // A request beyond the server's limit would wait in silence, perhaps behind watches, so
         // none is sent until the limit is known. hyper has no way to await that.

@@ -45,7 +45,7 @@ use self::{
 use crate::{
     config::limits::Limits,
     telemetry::{
-        Counted,
+        Share,
         metrics::{Limit, METRICS},
     },
 };
@@ -203,7 +203,7 @@ impl Upstream {
         request: Request<Body>,
     ) -> Result<Response<Body>, SendError> {
         let _permit = self.permit().await?;
-        let _awaited = Counted::new(&METRICS.upstream_requests);
+        let _awaited = Share::one_of(&METRICS.upstream_requests);
         let (mut head, body) = request.into_parts();
         head.uri = self.absolute(&head.uri)?;
         head.extensions.clear();

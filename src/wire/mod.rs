@@ -23,7 +23,7 @@ pub use frames::{Frames, LENGTH_BYTES};
 pub use options::{ListOptions, Match, Version};
 pub use path::Path;
 pub use resource::Resource;
-pub use selector::{FieldSelector, LabelSelector, SelectorError};
+pub use selector::{FieldSelector, LabelSelector, SelectorError, all_of};
 pub use status::{Cause, Details, Status};
 pub use token::ContinueToken;
 

@@ -1,10 +1,18 @@
 //! Label and field selectors, for the few objects that nsmux must select by itself.
 
-use std::{collections::BTreeMap, iter::Peekable, vec};
+use std::{borrow::Borrow, collections::BTreeMap, iter::Peekable, vec};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SelectorError(String);
+
+/// ANDs label selectors, or field selectors.
+pub fn all_of(selectors: impl IntoIterator<Item = impl Borrow<str>>) -> String {
+    let given = selectors
+        .into_iter()
+        .filter(|selector| !selector.borrow().trim().is_empty());
+    given.collect::<Vec<_>>().join(",")
+}
 
 /// The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
