@@ -15,9 +15,6 @@ use tokio::runtime::Builder;
 
 use crate::telemetry::logging::{self, Level};
 
-/// A sidecar on a large node would otherwise pay for a thread per core.
-const MAX_WORKERS: usize = 4;
-
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
@@ -50,9 +47,17 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = Builder::new_multi_thread()
-        .worker_threads(cores.min(MAX_WORKERS))
+    let threads = match &command {
+        Command::Serve(serve) => serve.proxy.limits.threads,
+        Command::Run(run) => run.proxy.limits.threads,
+        Command::Tool(_) => 1,
+    };
+    let mut builder = Builder::new_current_thread();
+    if threads > 1 {
+        builder = Builder::new_multi_thread();
+        builder.worker_threads(threads.into());
+    }
+    let runtime = builder
         .enable_all()
         .build()
         .context("cannot start threads")?;

@@ -40,6 +40,10 @@ pub struct Limits {
     #[arg(long, env = "NSMUX_MAX_HEADER_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = size)]
     pub max_header_bytes: usize,
 
+    /// Threads that serve requests; more than one pays off only with cores to spare
+    #[arg(long, env = "NSMUX_THREADS", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
+    pub threads: u8,
+
     /// How long a client may take to send a request head
     #[arg(long, env = "NSMUX_HEADER_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = time)]
     pub header_timeout: Duration,

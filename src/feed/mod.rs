@@ -21,6 +21,7 @@ mod snapshot;
 mod start;
 mod supervise;
 mod watch;
+mod watcher;
 
 pub use list::ListReply;
 pub use options::Options;

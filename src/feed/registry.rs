@@ -39,7 +39,7 @@ pub struct Parts {
 }
 
 /// What all feeds share.
-pub(super) struct Context {
+pub struct Context {
     pub parts: Parts,
     pub rules: Rules,
     pub bytes: Arc<Budget>,

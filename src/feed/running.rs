@@ -20,7 +20,7 @@ use crate::{
 pub struct Running {
     pub id: FeedId,
     pub query: Arc<Query>,
-    pub bell: Bell,
+    pub bell: Arc<Bell>,
     /// For the supervisor: a timer moved, or a namespace should be asked for a bookmark.
     pub chores: Notify,
     /// For the supervisor: the set is changing.

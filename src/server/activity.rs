@@ -151,13 +151,12 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Observed<T> {
     ) -> Poll<io::Result<usize>> {
         // An event comes in three pieces. Joining them here costs less than a vectored write.
         let length: usize = bufs.iter().map(|buf| buf.len()).sum();
-        let mut space = [0; SMALL_WRITE];
-        let Some(joined) = space.get_mut(..length) else {
+        if length > SMALL_WRITE {
             return Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
-        };
-        let copied = io::Write::write_vectored(&mut &mut *joined, bufs)?;
-        debug_assert_eq!(copied, length);
-        Pin::new(&mut self.io).poll_write(cx, joined)
+        }
+        let mut joined = Vec::with_capacity(length);
+        bufs.iter().for_each(|buf| joined.extend_from_slice(buf));
+        Pin::new(&mut self.io).poll_write(cx, &joined)
     }
 
     fn is_write_vectored(&self) -> bool {

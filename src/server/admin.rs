@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 
@@ -58,17 +59,15 @@ pub struct Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(&self, request: Request<Body>) -> Response<Body> {
-        match self.page(&request) {
-            Ok((media, page)) => {
-                let mut response = Response::new(full(page));
-                response
-                    .headers_mut()
-                    .insert(CONTENT_TYPE, HeaderValue::from_static(media));
-                response
-            }
-            Err(status) => reply(status),
-        }
+    fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+        let response = self.page(&request).map_or_else(reply, |(media, page)| {
+            let mut response = Response::new(full(page));
+            response
+                .headers_mut()
+                .insert(CONTENT_TYPE, HeaderValue::from_static(media));
+            response
+        });
+        Box::pin(std::future::ready(response))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, Version};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -19,15 +19,15 @@ use hyper_util::{
 };
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     time::{Instant, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_rustls::server::TlsStream;
+use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
 use super::{
     activity::{Activity, Observed, Overdue},
-    reply,
+    direct, reply,
     tls::Certificates,
 };
 use crate::{
@@ -44,8 +44,11 @@ const QUIET: Duration = Duration::from_secs(20);
 const HEAD_SLACK: usize = 64 << 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
+/// One type for both, like the handler, because hyper's server is compiled anew for each.
+pub type Io = Either<Observed<TcpStream>, Box<TlsStream<Observed<TcpStream>>>>;
+
 pub trait Handler: Send + Sync + 'static {
-    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send;
+    fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
 }
 
 /// `flag` is the one that set the address.
@@ -76,16 +79,20 @@ fn open(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-pub struct Server<H> {
-    handler: H,
+pub struct Server {
+    handler: Box<dyn Handler>,
     certificates: Option<Arc<Certificates>>,
     http: auto::Builder<TokioExecutor>,
     max_header_bytes: usize,
     header_timeout: Duration,
 }
 
-impl<H: Handler> Server<H> {
-    pub fn new(handler: H, certificates: Option<Arc<Certificates>>, limits: &Limits) -> Self {
+impl Server {
+    pub fn new(
+        handler: impl Handler,
+        certificates: Option<Arc<Certificates>>,
+        limits: &Limits,
+    ) -> Self {
         let saturated = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let head = limits.max_header_bytes.saturating_add(HEAD_SLACK);
         let mut http = auto::Builder::new(TokioExecutor::new());
@@ -106,7 +113,7 @@ impl<H: Handler> Server<H> {
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(64 << 20);
         Self {
-            handler,
+            handler: Box::new(handler),
             certificates,
             http,
             max_header_bytes: limits.max_header_bytes,
@@ -160,24 +167,28 @@ impl<H: Handler> Server<H> {
             activity: activity.clone(),
             _open: sockets.token(),
         };
-        let Some(certificates) = &self.certificates else {
-            return self.serve(socket, activity, &shutdown).await;
+        let io = match &self.certificates {
+            None => Either::Left(socket),
+            Some(certificates) => {
+                let handshake = timeout(self.header_timeout, secure(socket, certificates));
+                // Boxed, so that plain connections do not carry the room for TLS.
+                match Box::pin(shutdown.run_until_cancelled(handshake)).await {
+                    Some(Ok(Ok(stream))) => Either::Right(stream),
+                    Some(Ok(Err(error))) => {
+                        return tracing::debug!("a TLS handshake failed: {error}");
+                    }
+                    Some(Err(_)) => return Limit::HeaderTimeout.hit(),
+                    None => return,
+                }
+            }
         };
-        let handshake = timeout(self.header_timeout, secure(socket, certificates));
-        // Boxed, so that plain connections do not carry the room for TLS.
-        match Box::pin(shutdown.run_until_cancelled(handshake)).await {
-            Some(Ok(Ok(stream))) => self.serve(stream, activity, &shutdown).await,
-            Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
-            Some(Err(_)) => Limit::HeaderTimeout.hit(),
-            None => {}
-        }
+        self.serve(io, activity, &shutdown).await;
     }
 
-    async fn serve<T>(self: &Arc<Self>, io: T, activity: Activity, shutdown: &CancellationToken)
-    where
-        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let service = service_fn(|request: Request<Incoming>| {
+    async fn serve(self: &Arc<Self>, io: Io, activity: Activity, shutdown: &CancellationToken) {
+        let (io, lender) = direct::share(io);
+        let service = service_fn(|mut request: Request<Incoming>| {
+            lender.offer_to(&mut request);
             let (server, busy) = (
                 self.clone(),
                 activity.begin_request(request.version() == Version::HTTP_2),
@@ -243,7 +254,7 @@ impl<H: Handler> Server<H> {
 async fn secure(
     mut socket: Observed<TcpStream>,
     certificates: &Certificates,
-) -> io::Result<Box<tokio_rustls::server::TlsStream<Observed<TcpStream>>>> {
+) -> io::Result<Box<TlsStream<Observed<TcpStream>>>> {
     let mut first = [TLS_HANDSHAKE_RECORD];
     socket.io.peek(&mut first).await?;
     if first != [TLS_HANDSHAKE_RECORD] {

@@ -4,6 +4,7 @@ mod activity;
 mod admin;
 mod closing;
 mod contact;
+mod direct;
 mod forward;
 mod guard;
 mod listen;

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{bail, ensure};
 use clap::Args;
+use futures::future::BoxFuture;
 use http::{Request, Response};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -47,7 +48,7 @@ pub struct Options {
     #[command(flatten)]
     tls: tls::Options,
     #[command(flatten)]
-    limits: Limits,
+    pub limits: Limits,
     #[command(flatten)]
     pub logging: logging::Options,
 }
@@ -210,7 +211,13 @@ struct Api {
 }
 
 impl Handler for Api {
-    async fn handle(&self, mut request: Request<Body>) -> Response<Body> {
+    fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+        Box::pin(self.answer(request))
+    }
+}
+
+impl Api {
+    async fn answer(&self, mut request: Request<Body>) -> Response<Body> {
         if let Some(response) = contact::intercept(&request) {
             return response;
         }

@@ -18,7 +18,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::guard;
+use super::{direct::Lender, guard, listen::Io};
 use crate::{
     merge::Object,
     upstream::{Body, BoxError, boxed, empty, full},
@@ -70,8 +70,11 @@ pub fn respond(
 ) -> Response<Body> {
     let content_type = encoding.content_type(true);
     if !is_websocket(&request.headers) {
-        let writes = batches.flat_map(|batch| stream::iter(writes(batch)));
-        return response(content_type, body_of(writes));
+        let body = match request.extensions.remove::<Lender<Io>>() {
+            Some(lender) => lender.body(batches),
+            None => body_of(batches.flat_map(|batch| stream::iter(writes(batch)))),
+        };
+        return response(content_type, body);
     }
     match handshake(request) {
         Ok((headers, upgrade)) => {
