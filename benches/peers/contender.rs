@@ -1,12 +1,12 @@
-//! The servers that are compared. Each turn starts its own, so that none burdens another's.
+//! The servers that are compared.
 
 use std::any::Any;
 
 use crate::{
     http::Endpoint,
     relay,
-    stage::Stage,
-    support::{CONFIGMAPS, Client, Nsmux, Port, Process, kubectl},
+    stage::{Lane, Stage},
+    support::{Client, Nsmux, Port, Process, kubectl},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,7 @@ pub enum Contender {
 pub struct Server {
     pub endpoint: Endpoint,
     pub pid: u32,
+    pub lane: Lane,
     /// Only for nsmux.
     pub lister: Option<Client>,
     _running: Box<dyn Any>,
@@ -42,9 +43,13 @@ impl Contender {
         }
     }
 
+    pub fn lane(self) -> Lane {
+        Lane(self as usize)
+    }
+
     pub async fn start(self, stage: &Stage) -> Server {
         let (cluster, account) = (&stage.cluster, &stage.privileged);
-        let port = Port::reserve();
+        let (port, lane) = (Port::reserve(), self.lane());
         let (mut command, ready) = match self {
             Self::Nsmux => return Server::nsmux(stage, stage.usual_namespaces(), &[]).await,
             Self::ApiServer => {
@@ -53,6 +58,7 @@ impl Contender {
                 return Server {
                     endpoint,
                     pid: cluster.api_server_pid(),
+                    lane,
                     lister: None,
                     _running: Box::new(()),
                 };
@@ -74,7 +80,7 @@ impl Contender {
                     upstream: cluster.address(),
                     ca_pem: cluster.pki().ca_pem.clone(),
                     token: account.token.clone(),
-                    path: watch_path(stage.revision().await),
+                    path: lane.watch_path(stage.revision().await),
                 };
                 (relay::command(&settings), relay::READY)
             }
@@ -84,6 +90,7 @@ impl Contender {
         Server {
             endpoint: Endpoint::plain(port.address()),
             pid: process.pid(),
+            lane,
             lister: None,
             _running: Box::new((process, port)),
         }
@@ -101,12 +108,9 @@ impl Server {
         Self {
             endpoint: Endpoint::plain(nsmux.address()),
             pid: nsmux.pid(),
+            lane: Contender::Nsmux.lane(),
             lister: Some(nsmux.client()),
             _running: Box::new(nsmux),
         }
     }
-}
-
-pub fn watch_path(from: u64) -> String {
-    format!("{}?watch=true&resourceVersion={from}", CONFIGMAPS.all())
 }

@@ -2,29 +2,29 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, future::join_all, stream};
-use hyper::body::Incoming;
-use memchr::memmem::Finder;
-use tokio::{task::JoinHandle, time::sleep_until};
+use futures::future::{join, join_all};
+use tokio::time::sleep_until;
 
 use crate::{
-    contender::{Contender, Server, watch_path},
-    http::{JSON, next_chunk},
+    audience::Audience,
+    contender::{Contender, Server},
     process::{cpu_time, resident},
     results::{Bound, Point, Results, percentile},
-    stage::{MARK, Stage},
-    support::{CONFIGMAPS, rv, within},
+    stage::Stage,
 };
 
 /// Writes whose events are checked but not timed, while buffers and caches warm up.
 const WARM_UP: usize = 3;
+/// Writes in a row to one contender. A machine's speed drifts, so turns must be short.
+const TURN: usize = 10;
 const BURST: usize = 300;
 
 #[derive(Default)]
-pub struct Turn {
+pub struct Measured {
     /// In milliseconds, one for each delivery.
     pub latencies: Vec<f64>,
     pub cpu: Option<Duration>,
@@ -32,7 +32,7 @@ pub struct Turn {
     pub resident: f64,
 }
 
-impl Turn {
+impl Measured {
     pub fn add(&mut self, other: Self) {
         self.latencies.extend(other.latencies);
         self.cpu = other.cpu.map(|cpu| cpu + self.cpu.unwrap_or_default());
@@ -53,17 +53,17 @@ impl Turn {
 pub async fn latency(stage: &Stage, results: &mut Results) {
     let options = &stage.options;
     for &watchers in &options.watchers {
-        let mut totals = BTreeMap::<Contender, Turn>::new();
+        let mut totals = BTreeMap::<Contender, Measured>::new();
         for round in 1..=options.rounds {
-            for contender in Contender::ALL {
-                let server = contender.start(stage).await;
-                let mut turn = steady(stage, &server, stage.usual_namespaces(), watchers).await;
-                let (p50, p99) = (turn.p(0.5), turn.p(0.99));
+            let servers = join_all(Contender::ALL.map(|contender| contender.start(stage))).await;
+            let all = steady(stage, &servers, stage.usual_namespaces(), watchers).await;
+            for (contender, mut measured) in Contender::ALL.into_iter().zip(all) {
+                let (p50, p99) = (measured.p(0.5), measured.p(0.99));
                 eprintln!(
                     "{watchers} watchers, round {round}, {}: p50 {p50:.2} ms, p99 {p99:.2} ms",
                     contender.name()
                 );
-                totals.entry(contender).or_default().add(turn);
+                totals.entry(contender).or_default().add(measured);
             }
         }
         let crowd = watchers >= 1000;
@@ -72,42 +72,44 @@ pub async fn latency(stage: &Stage, results: &mut Results) {
         } else {
             (1.1, Contender::ApiServer)
         };
-        let mut row =
-            |what: &str, unit, target: Option<(f64, Contender)>, figure: fn(&mut Turn) -> f64| {
-                let figures = totals
-                    .iter_mut()
-                    .map(|(contender, turn)| (contender.name(), figure(turn)));
-                let row = results.row(format!("{watchers} watching, {what}"), unit, figures);
-                if let Some((ratio, peer)) = target {
-                    row.against(peer.name(), Bound::AtMost(ratio));
-                }
-            };
+        let mut row = |what: &str,
+                       unit,
+                       target: Option<(f64, Contender)>,
+                       figure: fn(&mut Measured) -> f64| {
+            let figures = totals
+                .iter_mut()
+                .map(|(contender, measured)| (contender.name(), figure(measured)));
+            let row = results.row(format!("{watchers} watching, {what}"), unit, figures);
+            if let Some((ratio, peer)) = target {
+                row.against(peer.name(), Bound::AtMost(ratio));
+            }
+        };
         row(
             "write to event, p50",
             "ms",
             (crowd || watchers == 1).then_some((p50_bound, p50_peer)),
-            |turn| turn.p(0.5),
+            |measured| measured.p(0.5),
         );
         row(
             "write to event, p99",
             "ms",
             crowd.then_some((1.5, Contender::Relay)),
-            |turn| turn.p(0.99),
+            |measured| measured.p(0.99),
         );
         if crowd {
             row(
                 "CPU per delivery",
                 "µs",
                 Some((1.3, Contender::Relay)),
-                |turn| turn.microseconds_per_delivery(),
+                |measured| measured.microseconds_per_delivery(),
             );
         }
-        for (contender, mut turn) in totals {
+        for (contender, mut measured) in totals {
             results.latency.push(Point {
                 contender: contender.name(),
                 watchers,
-                p50: turn.p(0.5),
-                p99: turn.p(0.99),
+                p50: measured.p(0.5),
+                p99: measured.p(0.99),
             });
         }
     }
@@ -119,21 +121,11 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
     let mut ceilings = Vec::new();
     for round in 1..=stage.options.rounds {
         let began = Instant::now();
-        stage.write_burst(BURST).await;
+        stage.write_burst(Contender::Nsmux.lane(), BURST).await;
         ceilings.push((watchers * BURST) as f64 / began.elapsed().as_secs_f64() / 1000.0);
-        for contender in Contender::ALL {
+        for contender in shuffled(Contender::ALL) {
             let server = contender.start(stage).await;
-            let audience = Audience::gather(stage, &server, watchers, BURST).await;
-            let began = Instant::now();
-            stage.write_burst(BURST).await;
-            let last = audience
-                .arrivals()
-                .await
-                .into_iter()
-                .flat_map(|(times, _)| times)
-                .max()
-                .expect("an event");
-            let rate = (watchers * BURST) as f64 / (last - began).as_secs_f64();
+            let rate = flood(stage, &server, watchers).await;
             eprintln!(
                 "burst, round {round}, {}: {rate:.0} deliveries a second",
                 contender.name()
@@ -154,123 +146,110 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
     ));
 }
 
-/// Writes at a fixed rate, whatever the replies do. Latency counts from when a write was sent.
+/// Deliveries a second, from a burst's first write to its last event.
+pub async fn flood(stage: &Stage, server: &Server, watchers: usize) -> f64 {
+    let audience = Audience::gather(stage, server, watchers, BURST).await;
+    let began = Instant::now();
+    stage.write_burst(server.lane, BURST).await;
+    let arrivals = audience.arrivals().await;
+    let last = arrivals.iter().flat_map(|(times, _)| times).max();
+    (watchers * BURST) as f64 / (*last.expect("an event") - began).as_secs_f64()
+}
+
+/// Writes at a fixed rate, whatever the replies do, to each server's lane in turn. Latency counts
+/// from when a write was sent.
 pub async fn steady(
     stage: &Stage,
-    server: &Server,
+    servers: &[Server],
     namespaces: &[String],
     watchers: usize,
-) -> Turn {
+) -> Vec<Measured> {
     let options = &stage.options;
     let rate = options.rate.unwrap_or((10_000 / watchers).clamp(1, 100));
     let writes = WARM_UP + rate * options.seconds;
-    let audience = Audience::gather(stage, server, watchers, writes).await;
+    let mut audiences = Vec::new();
+    for server in servers {
+        audiences.push(Audience::gather(stage, server, watchers, writes).await);
+    }
 
+    let period = Duration::from_secs_f64(1.0 / rate as f64);
     let start = tokio::time::Instant::now() + Duration::from_millis(500);
-    let write = async |number: usize| {
-        sleep_until(start + Duration::from_secs_f64(number as f64 / rate as f64)).await;
-        let cpu = (number == WARM_UP).then(|| cpu_time(server.pid)).flatten();
-        let sent = Instant::now();
-        stage.write(namespaces, number).await;
-        (sent, cpu)
-    };
-    let sent = join_all((0..writes).map(write)).await;
-    let arrivals = audience.arrivals().await;
-
-    let cpu = cpu_time(server.pid)
-        .zip(sent[WARM_UP].1)
-        .map(|(after, before)| after.saturating_sub(before));
-    let timed = arrivals
-        .iter()
-        .flat_map(|(times, _)| times.iter().zip(&sent).skip(WARM_UP));
-    let latencies = timed
-        .map(|(arrived, (sent, _))| (*arrived - *sent).as_secs_f64() * 1e3)
-        .collect();
-    Turn {
-        latencies,
-        cpu,
-        resident: resident(server.pid),
-    }
-}
-
-/// When each write's event came, and the stream, which must not close while others are measured.
-type Heard = (Vec<Instant>, Incoming);
-
-struct Audience(Vec<JoinHandle<Heard>>);
-
-impl Audience {
-    /// Opens the watches, each on a connection of its own.
-    async fn gather(stage: &Stage, server: &Server, watchers: usize, writes: usize) -> Self {
-        let path = watch_path(starting_point(stage, server).await);
-        let open = async || server.endpoint.connect().await.open(&path, JSON).await;
-        let watches = stream::iter(0..watchers)
-            .map(|_| open())
-            .buffer_unordered(32);
-        Self(
-            watches
-                .map(|watch| tokio::spawn(listen(watch, writes)))
-                .collect()
-                .await,
+    let due = |slot: usize| start + period * slot as u32;
+    let take_turn = async |server: &Server, turn: Turn| {
+        let (first, end) = (turn.slot, turn.slot + turn.numbers.len());
+        let timed = turn.numbers.start >= WARM_UP;
+        let write = async |(number, slot)| {
+            sleep_until(due(slot)).await;
+            let sent = Instant::now();
+            stage.write(server.lane, namespaces, number).await;
+            sent
+        };
+        // In the lull before a write, since reading it takes time too.
+        let cpu_before = async |slot| {
+            sleep_until(due(slot) - period / 4).await;
+            cpu_time(server.pid)
+        };
+        let cpu = join(cpu_before(first), cpu_before(end));
+        let (sent, (before, after)) =
+            join(join_all(turn.numbers.zip(first..).map(write)), cpu).await;
+        let cpu = after.zip(before).filter(|_| timed);
+        (
+            sent,
+            cpu.map(|(after, before)| after.saturating_sub(before)),
         )
-    }
+    };
+    let take_turns = |(server, turns): (_, Vec<Turn>)| {
+        join_all(turns.into_iter().map(move |turn| take_turn(server, turn)))
+    };
+    let plan = servers.iter().zip(schedule(servers.len(), writes));
+    let taken = join_all(plan.map(take_turns)).await;
 
-    /// Fails unless every watcher got every event, once.
-    async fn arrivals(self) -> Vec<Heard> {
-        let heard = within("every event to reach every watcher", join_all(self.0)).await;
-        heard
-            .into_iter()
-            .map(|heard| heard.expect("a watcher failed"))
-            .collect()
+    let mut all = Vec::new();
+    for ((server, audience), turns) in servers.iter().zip(audiences).zip(taken) {
+        let sent: Vec<_> = turns.iter().flat_map(|(sent, _)| sent).collect();
+        let arrivals = audience.arrivals().await;
+        let timed = arrivals
+            .iter()
+            .flat_map(|(times, _)| times.iter().zip(&sent).skip(WARM_UP));
+        let spent = turns.iter().filter_map(|(_, cpu)| *cpu);
+        all.push(Measured {
+            latencies: timed
+                .map(|(arrived, sent)| (*arrived - **sent).as_secs_f64() * 1e3)
+                .collect(),
+            cpu: spent.reduce(|total, cpu| total + cpu),
+            resident: resident(server.pid),
+        });
     }
+    all
 }
 
-/// nsmux watches only from what it can explain, which a list through it is sure to be.
-async fn starting_point(stage: &Stage, server: &Server) -> u64 {
-    match &server.lister {
-        Some(client) => rv(&client
-            .list(&format!("{}?labelSelector=none", CONFIGMAPS.all()))
-            .await),
-        None => stage.revision().await,
-    }
+/// Writes in a row to one server.
+struct Turn {
+    numbers: Range<usize>,
+    /// How many writes, to any server, come before it.
+    slot: usize,
 }
 
-async fn listen(mut watch: Incoming, writes: usize) -> Heard {
-    let finder = Finder::new(MARK);
-    let mut times = vec![None; writes];
-    let mut missing = writes;
-    let mut partial = Vec::new();
-    while missing > 0 {
-        let chunk = next_chunk(&mut watch).await.expect("the watch ended early");
-        let now = Instant::now();
-        let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', &chunk) {
-            let mut event = &chunk[start..end];
-            if !partial.is_empty() {
-                partial.extend_from_slice(event);
-                event = &partial;
-            }
-            if let Some(found) = finder.find(event) {
-                let digits = &event[found + MARK.len()..][..8];
-                let number = digits
-                    .iter()
-                    .fold(0, |number, digit| number * 10 + usize::from(digit - b'0'));
-                assert!(
-                    times[number].replace(now).is_none(),
-                    "event {number} came twice"
-                );
-                missing -= 1;
-            } else {
-                // A young API server still writes ConfigMaps of its own.
-                let text = String::from_utf8_lossy(event);
-                assert!(
-                    text.contains(r#""namespace":"kube-system""#),
-                    "unexpected: {text}"
-                );
-            }
-            partial.clear();
-            start = end + 1;
+/// Each server's turns, the first of which is its warm-up.
+fn schedule(servers: usize, writes: usize) -> Vec<Vec<Turn>> {
+    let mut turns: Vec<_> = (0..servers).map(|_| Vec::new()).collect();
+    let timed = (WARM_UP..writes).step_by(TURN);
+    let timed = timed.map(|first| first..writes.min(first + TURN));
+    let mut slot = 0;
+    for numbers in std::iter::once(0..WARM_UP).chain(timed) {
+        for server in shuffled(0..servers) {
+            let numbers = numbers.clone();
+            let next = slot + numbers.len();
+            turns[server].push(Turn { numbers, slot });
+            slot = next;
         }
-        partial.extend_from_slice(&chunk[start..]);
     }
-    (times.into_iter().flatten().collect(), watch)
+    turns
+}
+
+/// A turn pays for some of the one before it, so none may always follow the same.
+fn shuffled<T>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    fastrand::shuffle(&mut items);
+    items
 }

@@ -17,8 +17,14 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
+use crate::watch::Watch;
+
 pub const JSON: &str = "application/json";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -53,23 +59,33 @@ impl Endpoint {
     }
 
     pub async fn connect(&self) -> Connection {
-        let socket = TcpStream::connect(self.address).await.expect("connect");
-        socket.set_nodelay(true).expect("set TCP_NODELAY");
-        let sender = match &self.tls {
-            None => handshake(socket).await,
-            Some((tls, _)) => {
-                handshake(
-                    tls.connect(self.address.ip().into(), socket)
-                        .await
-                        .expect("TLS"),
-                )
-                .await
-            }
-        };
+        let socket = TokioIo::new(self.dial().await);
+        let (sender, connection) = http1::handshake(socket).await.expect("HTTP/1.1");
+        tokio::spawn(connection);
         Connection {
             sender,
             endpoint: self.clone(),
         }
+    }
+
+    /// In JSON, on a connection of its own.
+    pub async fn watch(&self, path: &str) -> Watch {
+        let mut request = format!("GET {path} HTTP/1.1\r\nHost: {}\r\n", self.address);
+        if let Some((_, authorization)) = &self.tls {
+            request += &format!("Authorization: {authorization}\r\n");
+        }
+        request += &format!("Accept: {JSON}\r\n\r\n");
+        Watch::open(self.dial().await, &request).await
+    }
+
+    async fn dial(&self) -> Box<dyn Socket> {
+        let socket = TcpStream::connect(self.address).await.expect("connect");
+        socket.set_nodelay(true).expect("set TCP_NODELAY");
+        let Some((tls, _)) = &self.tls else {
+            return Box::new(socket);
+        };
+        let secured = tls.connect(self.address.ip().into(), socket);
+        Box::new(secured.await.expect("TLS"))
     }
 }
 
@@ -114,12 +130,4 @@ pub async fn next_chunk(body: &mut Incoming) -> Option<Bytes> {
             .into_data()
             .unwrap_or_default(),
     )
-}
-
-async fn handshake(
-    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> http1::SendRequest<Empty<Bytes>> {
-    let (sender, connection) = http1::handshake(TokioIo::new(io)).await.expect("HTTP/1.1");
-    tokio::spawn(connection);
-    sender
 }

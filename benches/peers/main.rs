@@ -3,6 +3,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod audience;
 mod cold_start;
 mod contender;
 mod fan_out;
@@ -15,11 +16,13 @@ mod relay;
 mod results;
 mod scale;
 mod stage;
+mod watch;
 
 use std::path::PathBuf;
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
 
+use contender::Contender;
 use results::Results;
 use stage::Stage;
 
@@ -53,7 +56,7 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = at_least_one)]
     seconds: usize,
 
-    /// How often the contenders take turns
+    /// How often each part is repeated, with new processes
     #[arg(long, default_value_t = 3, value_parser = at_least_one)]
     rounds: usize,
 
@@ -102,6 +105,15 @@ async fn main() {
     // `cargo test --all-targets` runs this too, without the flag and without optimisation.
     if !options.bench {
         return println!("this is a benchmark: run it with `cargo bench`");
+    }
+
+    let fewest = options.namespaces * Contender::ALL.len();
+    if options.objects < fewest {
+        let reason =
+            format!("--objects must be at least {fewest}: one per contender and namespace");
+        Options::command()
+            .error(ErrorKind::ValueValidation, reason)
+            .exit();
     }
 
     let mut stage = Stage::build(options.clone()).await;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::{
     contender::Server,
-    fan_out::{Turn, steady},
+    fan_out::{Measured, steady},
     http::JSON,
     lists::cached_path,
     memory::SETTLE,
@@ -20,12 +20,16 @@ const FLAT: Bound = Bound::AtMost(1.25);
 pub async fn watchers(stage: &Stage, results: &mut Results) {
     let few = stage.options.most_watchers();
     let namespaces = stage.usual_namespaces();
-    let [mut small, mut large] = [Turn::default(), Turn::default()];
+    let [mut small, mut large] = [Measured::default(), Measured::default()];
     for round in 1..=stage.options.rounds {
         for (watchers, total) in [(few, &mut small), (few * 10, &mut large)] {
             eprintln!("{watchers} watchers, round {round}");
             let nsmux = Server::nsmux(stage, namespaces, &[]).await;
-            total.add(steady(stage, &nsmux, namespaces, watchers).await);
+            total.add(
+                steady(stage, &[nsmux], namespaces, watchers)
+                    .await
+                    .remove(0),
+            );
         }
     }
     let mut compare =
@@ -40,7 +44,7 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
     // One object in each namespace, so that the namespaces are what costs.
     let anchors = format!("{}&labelSelector={ANCHOR}", cached_path());
     let (mut starts, mut memory) = ([Vec::new(), Vec::new()], [0.0; 2]);
-    let mut turns = [Turn::default(), Turn::default()];
+    let mut totals = [Measured::default(), Measured::default()];
     for round in 1..=stage.options.rounds {
         for (size, namespaces) in [stage.usual_namespaces(), &stage.namespaces]
             .into_iter()
@@ -51,7 +55,7 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
             starts[size].push(time(&nsmux, &anchors, 1).await);
             memory[size] = resident(nsmux.pid);
             let nsmux = Server::nsmux(stage, namespaces, &[]).await;
-            turns[size].add(steady(stage, &nsmux, namespaces, 1).await);
+            totals[size].add(steady(stage, &[nsmux], namespaces, 1).await.remove(0));
         }
     }
     let mut compare = |what, unit, figures, bound| {
@@ -67,7 +71,7 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
     compare(
         "CPU per event",
         "µs",
-        turns.map(|turn| turn.microseconds_per_delivery()),
+        totals.map(|total| total.microseconds_per_delivery()),
         FLAT,
     );
 }

@@ -8,11 +8,30 @@ use crate::{
     support::{Account, CONFIGMAPS, Client, Cluster, READ, rv},
 };
 
-/// One ConfigMap in each namespace has this name and label, and takes the measured writes.
+/// One ConfigMap in each namespace has this name and label.
 pub const ANCHOR: &str = "anchor";
 /// An event holds this, followed by its write's number in eight digits.
 pub const MARK: &str = "write-number-";
 const WRITERS: usize = 16;
+
+/// The name of the ConfigMaps that one contender watches. The API server finds a name's watchers
+/// by an index, so a write to one lane costs the contenders in the others nothing.
+#[derive(Clone, Copy)]
+pub struct Lane(pub usize);
+
+impl Lane {
+    pub fn name(self) -> String {
+        match self.0 {
+            0 => ANCHOR.into(),
+            row => format!("filler-{row:07}"),
+        }
+    }
+
+    pub fn watch_path(self, from: u64) -> String {
+        let (all, name) = (CONFIGMAPS.all(), self.name());
+        format!("{all}?watch=true&resourceVersion={from}&fieldSelector=metadata.name%3D{name}")
+    }
+}
 
 pub struct Stage {
     pub options: Options,
@@ -78,8 +97,8 @@ impl Stage {
         eprintln!("creating {} ConfigMaps", total.saturating_sub(present));
         let create = async |number: usize| {
             let namespace = &namespaces[number % namespaces.len()];
-            self.create(namespace, &format!("filler-{number:07}"), json!({}))
-                .await;
+            let name = Lane(number / namespaces.len()).name();
+            self.create(namespace, &name, json!({})).await;
             if number % 10_000 == 9_999 {
                 eprintln!("  {} of {total}", number + 1);
             }
@@ -90,8 +109,8 @@ impl Stage {
         self.objects += total.saturating_sub(present);
     }
 
-    /// Changes an anchor, straight on the API server.
-    pub async fn write(&self, namespaces: &[String], number: usize) {
+    /// Straight to the API server.
+    pub async fn write(&self, lane: Lane, namespaces: &[String], number: usize) {
         let namespace = &namespaces[number % namespaces.len()];
         // The salt keeps a later round's write from being a no-op.
         let mark = format!("{MARK}{number:08}-{:08x}", fastrand::u32(..));
@@ -99,14 +118,14 @@ impl Stage {
             .patch(
                 CONFIGMAPS,
                 namespace,
-                ANCHOR,
+                &lane.name(),
                 json!({"data": {"mark": mark}}),
             )
             .await;
     }
 
-    pub async fn write_burst(&self, count: usize) {
-        let write = |number| self.write(self.usual_namespaces(), number);
+    pub async fn write_burst(&self, lane: Lane, count: usize) {
+        let write = |number| self.write(lane, self.usual_namespaces(), number);
         stream::iter(0..count)
             .for_each_concurrent(WRITERS, write)
             .await;
