@@ -22,6 +22,8 @@ const WARM_UP: usize = 3;
 /// Writes in a row to one contender. A machine's speed drifts, so turns must be short.
 const TURN: usize = 10;
 const BURST: usize = 300;
+/// A burst is over in a second, and two in a row can differ by a third.
+const BURSTS_PER_ROUND: usize = 3;
 
 #[derive(Default)]
 pub struct Measured {
@@ -119,7 +121,7 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
     let watchers = stage.options.most_watchers();
     let mut rates = BTreeMap::<Contender, Vec<f64>>::new();
     let mut ceilings = Vec::new();
-    for round in 1..=stage.options.rounds {
+    for burst in 1..=stage.options.rounds * BURSTS_PER_ROUND {
         let began = Instant::now();
         stage.write_burst(Contender::Nsmux.lane(), BURST).await;
         ceilings.push((watchers * BURST) as f64 / began.elapsed().as_secs_f64() / 1000.0);
@@ -127,7 +129,7 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
             let server = contender.start(stage).await;
             let rate = flood(stage, &server, watchers).await;
             eprintln!(
-                "burst, round {round}, {}: {rate:.0} deliveries a second",
+                "burst {burst}, {}: {rate:.0} deliveries a second",
                 contender.name()
             );
             rates.entry(contender).or_default().push(rate / 1000.0);

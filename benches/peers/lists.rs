@@ -10,7 +10,7 @@ use crate::{
     support::CONFIGMAPS,
 };
 
-const LISTS_PER_ROUND: usize = 5;
+const LISTS_PER_ROUND: usize = 10;
 const GETS_PER_ROUND: usize = 500;
 
 pub fn cached_path() -> String {
@@ -24,12 +24,8 @@ pub async fn lists(stage: &Stage, results: &mut Results) {
     let api_server = Contender::ApiServer.name();
 
     eprintln!("cached lists");
-    let json = field
-        .time(
-            times,
-            async |connection| connection.fetch(&cached_path(), JSON).await,
-            async || (),
-        )
+    let [json, mut protobuf] = field
+        .time(times, &cached_path(), [JSON, PROTOBUF], async || ())
         .await;
     results
         .row(
@@ -38,13 +34,6 @@ pub async fn lists(stage: &Stage, results: &mut Results) {
             json.clone(),
         )
         .against(api_server, Bound::AtMost(1.0 / 15.0));
-    let mut protobuf = field
-        .time(
-            times,
-            async |connection| connection.fetch(&cached_path(), PROTOBUF).await,
-            async || (),
-        )
-        .await;
     protobuf.push(("nsmux, JSON", json[0].1));
     results
         .row(
@@ -57,12 +46,8 @@ pub async fn lists(stage: &Stage, results: &mut Results) {
     eprintln!("fresh lists");
     // In a live cluster something else was always written since, which makes the API server wait.
     let other_write = async || _ = stage.cluster.nudge().await;
-    let fresh = field
-        .time(
-            times,
-            async |connection| connection.fetch(&CONFIGMAPS.all(), JSON).await,
-            other_write,
-        )
+    let [fresh] = field
+        .time(times, &CONFIGMAPS.all(), [JSON], other_write)
         .await;
     let work = format!(
         "fresh list of {objects} over {} namespaces",
@@ -78,13 +63,7 @@ pub async fn get(stage: &Stage, results: &mut Results) {
     let mut field = Field::start(stage).await;
     let path = CONFIGMAPS.object(&stage.namespaces[0], ANCHOR);
     let times = stage.options.rounds * GETS_PER_ROUND;
-    let figures = field
-        .time(
-            times,
-            async |connection| connection.fetch(&path, JSON).await,
-            async || (),
-        )
-        .await;
+    let [figures] = field.time(times, &path, [JSON], async || ()).await;
     results.row("GET of one object".into(), "ms", figures.clone());
     let direct = figures[1].1;
     let added = [figures[0], figures[2]].map(|(name, time)| (name, time - direct));
@@ -111,38 +90,37 @@ impl Field {
         Self(field)
     }
 
-    /// Each one's median, in milliseconds, after one untimed request. They take turns.
-    async fn time(
+    /// Each one's median in each format, in milliseconds, after one untimed request. Contenders
+    /// and formats take turns.
+    async fn time<const N: usize>(
         &mut self,
         times: usize,
-        fetch: impl AsyncFn(&mut Connection) -> usize,
+        path: &str,
+        formats: [&str; N],
         before_each: impl AsyncFn(),
-    ) -> Vec<(&'static str, f64)> {
-        let mut samples = vec![Vec::new(); self.0.len()];
+    ) -> [Vec<(&'static str, f64)>; N] {
+        let mut samples = formats.map(|_| vec![Vec::new(); self.0.len()]);
         for _ in 0..=times {
-            let mut lengths = Vec::new();
-            for ((_, _, connection), samples) in self.0.iter_mut().zip(&mut samples) {
-                before_each().await;
-                let began = Instant::now();
-                lengths.push(fetch(connection).await as f64);
-                samples.push(began.elapsed().as_secs_f64() * 1e3);
+            for (format, samples) in formats.iter().zip(&mut samples) {
+                let mut lengths = Vec::new();
+                for ((_, _, connection), samples) in self.0.iter_mut().zip(samples) {
+                    before_each().await;
+                    let began = Instant::now();
+                    lengths.push(connection.fetch(path, format).await);
+                    samples.push(began.elapsed().as_secs_f64() * 1e3);
+                }
+                // The cluster-wide reply also holds the few ConfigMaps of kube-system.
+                let is_alike = |length: &usize| length.abs_diff(lengths[0]) < 16 * 1024;
+                assert!(
+                    lengths.iter().all(is_alike),
+                    "the replies differ: {lengths:?}"
+                );
             }
-            // The cluster-wide reply also holds the few ConfigMaps of kube-system.
-            let slack = 16.0 * 1024.0;
-            assert!(
-                lengths
-                    .iter()
-                    .all(|length| (length - lengths[0]).abs() < slack),
-                "the replies differ: {lengths:?}"
-            );
         }
-        let medians = samples
-            .iter_mut()
-            .map(|samples| percentile(&mut samples[1..], 0.5));
-        self.0
-            .iter()
-            .map(|(contender, ..)| contender.name())
-            .zip(medians)
-            .collect()
+        samples.map(|mut samples| {
+            let names = self.0.iter().map(|(contender, ..)| contender.name());
+            let median = |samples: &mut Vec<f64>| percentile(&mut samples[1..], 0.5);
+            names.zip(samples.iter_mut().map(median)).collect()
+        })
     }
 }

@@ -14,12 +14,13 @@ use crate::{
     support::CONFIGMAPS,
 };
 
-/// Allocators give freed memory back after a delay, not at once.
-pub const SETTLE: Duration = Duration::from_secs(15);
+/// The allocator gives freed memory back by degrees, over up to 20 s.
+pub const SETTLE: Duration = Duration::from_secs(25);
+const SLACK: Duration = Duration::from_secs(2);
 
 pub async fn memory(stage: &Stage, results: &mut Results) {
     eprintln!("memory");
-    let idle_timeout = SETTLE + Duration::from_secs(2);
+    let idle_timeout = SETTLE + SLACK;
     let arguments = ["--idle-timeout", &format!("{}s", idle_timeout.as_secs())];
     let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &arguments).await;
     let proxy = Contender::KubectlProxy.start(stage).await;
@@ -55,7 +56,7 @@ pub async fn memory(stage: &Stage, results: &mut Results) {
         .row(work, "MiB", [("nsmux", full), ("on the wire", wire)])
         .against("on the wire", Bound::AtMost(1.4));
 
-    sleep(idle_timeout).await;
+    sleep(SLACK + SETTLE).await;
     let figures = [("nsmux", resident(nsmux.pid) - idle), ("before", full)];
     results
         .row("the same after the feed is dropped".into(), "MiB", figures)

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::{
-    contender::Server,
+    contender::{Contender, Server},
     fan_out::{Measured, steady},
     http::JSON,
     lists::cached_path,
@@ -78,41 +78,53 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
 
 pub async fn objects(stage: &mut Stage, results: &mut Results) {
     let few = stage.options.objects;
-    let small = with_objects(stage).await;
+    let small = Listing::measure(stage).await;
     stage.grow_objects(few * 10).await;
-    let large = with_objects(stage).await;
-    for (index, (what, unit)) in [
-        ("fresh list", "ms"),
-        ("cached list", "ms"),
-        ("memory", "MiB"),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        tenfold(
-            results,
-            few,
-            "objects",
-            what,
-            unit,
-            [small[index], large[index]],
-            LINEAR,
-        );
-    }
+    let large = Listing::measure(stage).await;
+    let mut compare =
+        |what, unit, figures| tenfold(results, few, "objects", what, unit, figures, LINEAR);
+    compare("fresh list", "ms", [small.fresh, large.fresh]);
+    compare("cached list", "ms", [small.cached, large.cached]);
+    compare("memory", "MiB", [small.resident, large.resident]);
+    results.note(&format!(
+        "The API server's own fresh list takes {:.0} ms with {few} objects, and {:.1} times that with {}.",
+        small.direct,
+        large.direct / small.direct,
+        few * 10
+    ));
 }
 
-async fn with_objects(stage: &Stage) -> [f64; 3] {
-    eprintln!("listing {} objects", stage.objects);
-    let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &[]).await;
-    let times = stage.options.rounds * 3;
-    let fresh = time(&nsmux, &CONFIGMAPS.all(), times).await;
-    time(&nsmux, &cached_path(), 1).await;
-    tokio::time::sleep(SETTLE).await;
-    [
-        fresh,
-        time(&nsmux, &cached_path(), times).await,
-        resident(nsmux.pid),
-    ]
+struct Listing {
+    fresh: f64,
+    /// The API server's fresh list, which nsmux's depends on.
+    direct: f64,
+    cached: f64,
+    resident: f64,
+}
+
+impl Listing {
+    async fn measure(stage: &Stage) -> Self {
+        eprintln!("listing {} objects", stage.objects);
+        let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &[]).await;
+        let api_server = Contender::ApiServer.start(stage).await;
+        let times = stage.options.rounds * 5;
+        let mut samples = [Vec::new(), Vec::new()];
+        for _ in 0..times {
+            for (server, samples) in [&nsmux, &api_server].into_iter().zip(&mut samples) {
+                stage.cluster.nudge().await;
+                samples.push(time(server, &CONFIGMAPS.all(), 1).await);
+            }
+        }
+        let [fresh, direct] = samples.map(|mut samples| percentile(&mut samples, 0.5));
+        time(&nsmux, &cached_path(), 1).await;
+        tokio::time::sleep(SETTLE).await;
+        Self {
+            fresh,
+            direct,
+            cached: time(&nsmux, &cached_path(), times).await,
+            resident: resident(nsmux.pid),
+        }
+    }
 }
 
 /// The median, in milliseconds.
