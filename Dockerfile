@@ -6,8 +6,6 @@ ARG BUILDER=rust:1.95-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY . .
-# nsmux aborts on a panic in any case, so the image can do without the code for unwinding.
-ENV CARGO_PROFILE_RELEASE_PANIC=abort
 # Cargo judges freshness by mtime, and the cache may have been filled from a newer checkout: hence
 # the touch. Naming the target keeps crt-static away from procedural macros, which cannot be static.
 # The flag after -- makes the binary smaller. The allocator must know the largest page size that

@@ -1,7 +1,7 @@
 //! Writes a watch's chunks straight to an HTTP/1.1 connection.
 //!
 //! When an event goes to a thousand connections, their memory is cold, and a pass through hyper
-//! for each adds a third to what the system call costs. So hyper lends out the writing half for
+//! for each adds about a tenth to what a delivery costs. So hyper lends out the writing half for
 //! the length of the body. It still sends the head and the last chunk, notices a client that
 //! leaves, and keeps the connection alive afterwards.
 

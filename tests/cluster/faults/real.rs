@@ -4,7 +4,8 @@ use super::ordeal::{Blow, HIDDEN_BLOWS, Ordeal};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn clients_lose_nothing_through_every_fault() {
-    let mut ordeal = Ordeal::start(60, &[]).await;
+    // Several threads allow more races than the default of one.
+    let mut ordeal = Ordeal::start(60, &["--threads=3"]).await;
     for blow in HIDDEN_BLOWS {
         println!("{blow:?}");
         ordeal.strike(blow).await;

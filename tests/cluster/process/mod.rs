@@ -1,5 +1,6 @@
 //! The process around the merge: upstream, guards, TLS, limits, start and stop.
 
+mod delivery;
 mod forwarding;
 mod guards;
 mod lifecycle;
