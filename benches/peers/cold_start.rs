@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     results::{Bound, Results, percentile},
-    stage::Stage,
+    stage::{Stage, rest},
     support::{Nsmux, scratch, within},
 };
 
@@ -62,11 +62,6 @@ pub async fn cold_start(stage: &mut Stage, results: &mut Results) {
     results
         .row(work, "ms", figures)
         .against(PEER, Bound::AtMost(1.0));
-}
-
-/// Lets the API server finish closing the last contender's watches.
-async fn rest() {
-    tokio::time::sleep(Duration::from_secs(2)).await;
 }
 
 async fn sync(

@@ -10,12 +10,13 @@ use crate::{
     memory::SETTLE,
     process::resident,
     results::{Bound, Results, percentile},
-    stage::{ANCHOR, Stage},
+    stage::{ANCHOR, Stage, rest},
     support::CONFIGMAPS,
 };
 
 const LINEAR: Bound = Bound::AtMost(12.0);
 const FLAT: Bound = Bound::AtMost(1.25);
+const STARTS_PER_ROUND: usize = 3;
 
 pub async fn watchers(stage: &Stage, results: &mut Results) {
     let few = stage.options.most_watchers();
@@ -42,7 +43,7 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
     let few = stage.options.namespaces;
     stage.grow_namespaces(few * 10).await;
     // One object in each namespace, so that the namespaces are what costs.
-    let anchors = format!("{}&labelSelector={ANCHOR}", cached_path());
+    let anchors = format!("{}&fieldSelector=metadata.name%3D{ANCHOR}", cached_path());
     let (mut starts, mut memory) = ([Vec::new(), Vec::new()], [0.0; 2]);
     let mut totals = [Measured::default(), Measured::default()];
     for round in 1..=stage.options.rounds {
@@ -51,9 +52,12 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
             .enumerate()
         {
             eprintln!("{} namespaces, round {round}", namespaces.len());
-            let nsmux = Server::nsmux(stage, namespaces, &[]).await;
-            starts[size].push(time(&nsmux, &anchors, 1).await);
-            memory[size] = resident(nsmux.pid);
+            for _ in 0..STARTS_PER_ROUND {
+                let nsmux = Server::nsmux(stage, namespaces, &[]).await;
+                rest().await;
+                starts[size].push(time(&nsmux, &anchors, 1).await);
+                memory[size] = resident(nsmux.pid);
+            }
             let nsmux = Server::nsmux(stage, namespaces, &[]).await;
             totals[size].add(steady(stage, &[nsmux], namespaces, 1).await.remove(0));
         }

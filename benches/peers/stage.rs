@@ -1,5 +1,7 @@
 //! The cluster that is measured, and the writes that are sent to it.
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
 use serde_json::json;
 
@@ -8,23 +10,21 @@ use crate::{
     support::{Account, CONFIGMAPS, Client, Cluster, READ, rv},
 };
 
-/// One ConfigMap in each namespace has this name and label.
-pub const ANCHOR: &str = "anchor";
+/// One ConfigMap in each namespace has this name.
+pub const ANCHOR: &str = "row-0000000";
 /// An event holds this, followed by its write's number in eight digits.
 pub const MARK: &str = "write-number-";
 const WRITERS: usize = 16;
 
 /// The name of the ConfigMaps that one contender watches. The API server finds a name's watchers
-/// by an index, so a write to one lane costs the contenders in the others nothing.
+/// by an index, so a write to one lane costs the contenders in the others nothing. The objects must
+/// all be alike: one label more makes a write measurably slower.
 #[derive(Clone, Copy)]
 pub struct Lane(pub usize);
 
 impl Lane {
     pub fn name(self) -> String {
-        match self.0 {
-            0 => ANCHOR.into(),
-            row => format!("filler-{row:07}"),
-        }
+        format!("row-{:07}", self.0)
     }
 
     pub fn watch_path(self, from: u64) -> String {
@@ -80,7 +80,7 @@ impl Stage {
         eprintln!("creating {} namespaces", new.len());
         let create = async |namespace: &String| {
             self.cluster.create_namespace(namespace, json!({})).await;
-            self.create(namespace, ANCHOR, json!({ANCHOR: ""})).await;
+            self.create(namespace, ANCHOR).await;
         };
         stream::iter(&new)
             .for_each_concurrent(WRITERS, create)
@@ -98,7 +98,7 @@ impl Stage {
         let create = async |number: usize| {
             let namespace = &namespaces[number % namespaces.len()];
             let name = Lane(number / namespaces.len()).name();
-            self.create(namespace, &name, json!({})).await;
+            self.create(namespace, &name).await;
             if number % 10_000 == 9_999 {
                 eprintln!("  {} of {total}", number + 1);
             }
@@ -138,12 +138,16 @@ impl Stage {
             .await)
     }
 
-    async fn create(&self, namespace: &str, name: &str, labels: serde_json::Value) {
+    async fn create(&self, namespace: &str, name: &str) {
         let payload: String = std::iter::repeat_with(fastrand::alphanumeric)
             .take(self.options.object_size)
             .collect();
-        let object =
-            json!({"metadata": {"name": name, "labels": labels}, "data": {"payload": payload}});
+        let object = json!({"metadata": {"name": name}, "data": {"payload": payload}});
         self.writer.create(CONFIGMAPS, namespace, object).await;
     }
+}
+
+/// Lets the API server finish closing the last contender's watches.
+pub async fn rest() {
+    tokio::time::sleep(Duration::from_secs(2)).await;
 }
