@@ -71,6 +71,8 @@ async fn sync(
     namespaces: &[String],
     began: Instant,
 ) -> f64 {
+    // The namespaces that were added hold one each.
+    let objects = stage.options.objects + stage.namespaces.len() - stage.options.namespaces;
     let mut command = tokio::process::Command::new(client);
     let output = command
         .env("KUBECONFIG", kubeconfig)
@@ -83,7 +85,7 @@ async fn sync(
     let took = began.elapsed();
     assert_eq!(
         String::from_utf8_lossy(&output.stdout).trim(),
-        stage.objects.to_string(),
+        objects.to_string(),
         "{output:?}"
     );
     took.as_secs_f64() * 1e3

@@ -168,7 +168,9 @@ pub async fn steady(
 ) -> Vec<Measured> {
     let options = &stage.options;
     let rate = options.rate.unwrap_or((10_000 / watchers).clamp(1, 100));
-    let writes = WARM_UP + rate * options.seconds;
+    // A slow write is slow for every watcher, so a p99 needs hundreds of them.
+    let seconds = options.seconds.unwrap_or((300 / rate).clamp(1, 15));
+    let writes = WARM_UP + rate * seconds;
     let mut audiences = Vec::new();
     for server in servers {
         audiences.push(Audience::gather(stage, server, watchers, writes).await);

@@ -52,9 +52,9 @@ struct Options {
     #[arg(long, value_parser = at_least_one)]
     rate: Option<usize>,
 
-    /// How long each contender is written to in each round
-    #[arg(long, default_value_t = 3, value_parser = at_least_one)]
-    seconds: usize,
+    /// How long each contender is written to in each round [default: for 300 writes, from 1 to 15]
+    #[arg(long, value_parser = at_least_one)]
+    seconds: Option<usize>,
 
     /// How often each part is repeated, with new processes
     #[arg(long, default_value_t = 3, value_parser = at_least_one)]

@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use crate::{
-    contender::{Contender, Server},
+    contender::Server,
     fan_out::{Measured, steady},
     http::JSON,
     lists::cached_path,
     memory::SETTLE,
-    process::resident,
+    process::{cpu_time, resident},
     results::{Bound, Results, percentile},
     stage::{ANCHOR, Stage, rest},
     support::CONFIGMAPS,
@@ -17,6 +17,7 @@ use crate::{
 const LINEAR: Bound = Bound::AtMost(12.0);
 const FLAT: Bound = Bound::AtMost(1.25);
 const STARTS_PER_ROUND: usize = 3;
+const LISTS_PER_ROUND: usize = 5;
 
 pub async fn watchers(stage: &Stage, results: &mut Results) {
     let few = stage.options.most_watchers();
@@ -55,7 +56,7 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
             for _ in 0..STARTS_PER_ROUND {
                 let nsmux = Server::nsmux(stage, namespaces, &[]).await;
                 rest().await;
-                starts[size].push(time(&nsmux, &anchors, 1).await);
+                starts[size].push(time(&nsmux, &anchors).await);
                 memory[size] = resident(nsmux.pid);
             }
             let nsmux = Server::nsmux(stage, namespaces, &[]).await;
@@ -80,67 +81,71 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
     );
 }
 
+/// The larger set has namespaces of its own, so that the two can take turns.
 pub async fn objects(stage: &mut Stage, results: &mut Results) {
-    let few = stage.options.objects;
-    let small = Listing::measure(stage).await;
-    stage.grow_objects(few * 10).await;
-    let large = Listing::measure(stage).await;
+    let (few, width) = (stage.options.objects, stage.options.namespaces);
+    stage.grow_namespaces(width * 2).await;
+    let others = &stage.namespaces[width..width * 2];
+    stage.fill(others, few * 10).await;
+    let servers = [
+        Server::nsmux(stage, stage.usual_namespaces(), &[]).await,
+        Server::nsmux(stage, others, &[]).await,
+    ];
+
+    eprintln!("fresh lists of {few} and {}", few * 10);
+    let [small, large] = list_in_turn(stage, &servers, &CONFIGMAPS.all()).await;
+    eprintln!("cached lists");
+    for server in &servers {
+        time(server, &cached_path()).await;
+    }
+    tokio::time::sleep(SETTLE).await;
+    let memory = servers.each_ref().map(|server| resident(server.pid));
+    let cached = list_in_turn(stage, &servers, &cached_path()).await;
+
     let mut compare =
         |what, unit, figures| tenfold(results, few, "objects", what, unit, figures, LINEAR);
-    compare("fresh list", "ms", [small.fresh, large.fresh]);
-    compare("cached list", "ms", [small.cached, large.cached]);
-    compare("memory", "MiB", [small.resident, large.resident]);
+    compare("fresh list", "ms", [small.median, large.median]);
+    compare("cached list", "ms", cached.map(|lists| lists.median));
+    compare("memory", "MiB", memory);
     results.note(&format!(
-        "The API server's own fresh list takes {:.0} ms with {few} objects, and {:.1} times that with {}.",
-        small.direct,
-        large.direct / small.direct,
-        few * 10
+        "With ten times the objects, a fresh list takes {:.1} times the CPU in nsmux, and {:.1} times in the API server.",
+        large.own_cpu / small.own_cpu,
+        large.upstream_cpu / small.upstream_cpu,
     ));
 }
 
-struct Listing {
-    fresh: f64,
-    /// The API server's fresh list, which nsmux's depends on.
-    direct: f64,
-    cached: f64,
-    resident: f64,
+#[derive(Default)]
+struct Lists {
+    median: f64,
+    own_cpu: f64,
+    upstream_cpu: f64,
 }
 
-impl Listing {
-    async fn measure(stage: &Stage) -> Self {
-        eprintln!("listing {} objects", stage.objects);
-        let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &[]).await;
-        let api_server = Contender::ApiServer.start(stage).await;
-        let times = stage.options.rounds * 5;
-        let mut samples = [Vec::new(), Vec::new()];
-        for _ in 0..times {
-            for (server, samples) in [&nsmux, &api_server].into_iter().zip(&mut samples) {
-                stage.cluster.nudge().await;
-                samples.push(time(server, &CONFIGMAPS.all(), 1).await);
-            }
-        }
-        let [fresh, direct] = samples.map(|mut samples| percentile(&mut samples, 0.5));
-        time(&nsmux, &cached_path(), 1).await;
-        tokio::time::sleep(SETTLE).await;
-        Self {
-            fresh,
-            direct,
-            cached: time(&nsmux, &cached_path(), times).await,
-            resident: resident(nsmux.pid),
+async fn list_in_turn(stage: &Stage, servers: &[Server; 2], path: &str) -> [Lists; 2] {
+    let cpu = |pid| cpu_time(pid).map_or(f64::NAN, |time| time.as_secs_f64());
+    let upstream = stage.cluster.api_server_pid();
+    let mut all: [(Lists, Vec<f64>); 2] = Default::default();
+    for _ in 0..stage.options.rounds * LISTS_PER_ROUND {
+        for (server, (lists, samples)) in servers.iter().zip(&mut all) {
+            stage.cluster.nudge().await;
+            let before = (cpu(server.pid), cpu(upstream));
+            samples.push(time(server, path).await);
+            lists.own_cpu += cpu(server.pid) - before.0;
+            lists.upstream_cpu += cpu(upstream) - before.1;
         }
     }
+    all.map(|(lists, mut samples)| Lists {
+        median: percentile(&mut samples, 0.5),
+        ..lists
+    })
 }
 
-/// The median, in milliseconds.
-async fn time(server: &Server, path: &str, times: usize) -> f64 {
+/// In milliseconds.
+async fn time(server: &Server, path: &str) -> f64 {
     let mut connection = server.endpoint.connect().await;
-    let mut samples = Vec::new();
-    for _ in 0..times {
-        let began = Instant::now();
-        connection.fetch(path, JSON).await;
-        samples.push(began.elapsed().as_secs_f64() * 1e3);
-    }
-    percentile(&mut samples, 0.5)
+    let began = Instant::now();
+    connection.fetch(path, JSON).await;
+    began.elapsed().as_secs_f64() * 1e3
 }
 
 fn tenfold(

@@ -41,7 +41,6 @@ pub struct Stage {
     /// Holds a ClusterRole.
     pub privileged: Account,
     pub namespaces: Vec<String>,
-    pub objects: usize,
     writer: Client,
 }
 
@@ -55,13 +54,12 @@ impl Stage {
             tenant: cluster.account().await,
             writer: cluster.admin().http2(),
             namespaces: Vec::new(),
-            objects: 0,
             privileged,
             cluster,
             options,
         };
         stage.grow_namespaces(stage.options.namespaces).await;
-        stage.grow_objects(stage.options.objects).await;
+        stage.fill(&stage.namespaces, stage.options.objects).await;
         stage
     }
 
@@ -86,15 +84,12 @@ impl Stage {
             .for_each_concurrent(WRITERS, create)
             .await;
         self.tenant.grant(&new, &[CONFIGMAPS], READ).await;
-        self.objects += new.len();
         self.namespaces.extend(new);
     }
 
-    /// Fills the usual namespaces until they hold `total` objects.
-    pub async fn grow_objects(&mut self, total: usize) {
-        let namespaces = self.usual_namespaces();
-        let present = self.objects - (self.namespaces.len() - namespaces.len());
-        eprintln!("creating {} ConfigMaps", total.saturating_sub(present));
+    /// Brings namespaces that hold only their anchors to `total` objects.
+    pub async fn fill(&self, namespaces: &[String], total: usize) {
+        eprintln!("creating {total} ConfigMaps");
         let create = async |number: usize| {
             let namespace = &namespaces[number % namespaces.len()];
             let name = Lane(number / namespaces.len()).name();
@@ -103,10 +98,9 @@ impl Stage {
                 eprintln!("  {} of {total}", number + 1);
             }
         };
-        stream::iter(present..total)
+        stream::iter(namespaces.len()..total)
             .for_each_concurrent(WRITERS, create)
             .await;
-        self.objects += total.saturating_sub(present);
     }
 
     /// Straight to the API server.
