@@ -9,7 +9,7 @@ use std::{
 use crate::{
     results::{Bound, Results, percentile},
     stage::{Stage, rest},
-    support::{Nsmux, scratch, within},
+    support::{scratch, within},
 };
 
 const PEER: &str = "multi-namespace cache";
@@ -22,7 +22,7 @@ pub async fn cold_start(stage: &mut Stage, results: &mut Results) {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for round in 1..=stage.options.rounds {
         let kubeconfig = stage.tenant.kubeconfig();
-        let builder = Nsmux::builder(&kubeconfig).namespaces(&stage.namespaces);
+        let builder = stage.nsmux(&stage.namespaces);
         let began = Instant::now();
         let nsmux = builder.spawn();
         within("nsmux to write its kubeconfig", async {

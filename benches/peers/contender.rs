@@ -6,7 +6,7 @@ use crate::{
     http::Endpoint,
     relay,
     stage::{Lane, Stage},
-    support::{Client, Nsmux, Port, Process, kubectl},
+    support::{Client, Port, Process, kubectl},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,13 +98,8 @@ impl Contender {
 }
 
 impl Server {
-    /// nsmux, on the account that holds only Roles.
     pub async fn nsmux(stage: &Stage, namespaces: &[String], arguments: &[&str]) -> Self {
-        let nsmux = Nsmux::builder(stage.tenant.kubeconfig())
-            .namespaces(namespaces)
-            .args(arguments)
-            .start()
-            .await;
+        let nsmux = stage.nsmux(namespaces).args(arguments).start().await;
         Self {
             endpoint: Endpoint::plain(nsmux.address()),
             pid: nsmux.pid(),

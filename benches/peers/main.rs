@@ -60,6 +60,10 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = at_least_one)]
     rounds: usize,
 
+    /// nsmux's --threads
+    #[arg(long, default_value_t = 1, value_parser = at_least_one)]
+    threads: usize,
+
     /// Where the table, the JSON and the plot go
     #[arg(long, default_value = "target/peers")]
     #[serde(skip)]

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     Options,
-    support::{Account, CONFIGMAPS, Client, Cluster, READ, rv},
+    support::{Account, CONFIGMAPS, Client, Cluster, Nsmux, NsmuxBuilder, READ, rv},
 };
 
 /// One ConfigMap in each namespace has this name.
@@ -61,6 +61,13 @@ impl Stage {
         stage.grow_namespaces(stage.options.namespaces).await;
         stage.fill(&stage.namespaces, stage.options.objects).await;
         stage
+    }
+
+    /// On the account that holds only Roles.
+    pub fn nsmux(&self, namespaces: &[String]) -> NsmuxBuilder {
+        Nsmux::builder(self.tenant.kubeconfig())
+            .namespaces(namespaces)
+            .args([format!("--threads={}", self.options.threads)])
     }
 
     /// The namespaces that there were before any part added more.
