@@ -16,7 +16,7 @@ use crate::{
 /// When each write's event came, and the stream, which must not close while others are measured.
 type Heard = (Vec<Instant>, Watch);
 
-pub struct Audience(Vec<JoinHandle<Heard>>);
+pub struct Audience(Vec<JoinHandle<Option<Heard>>>);
 
 impl Audience {
     /// Opens the watches, each on a connection of its own.
@@ -33,8 +33,9 @@ impl Audience {
         )
     }
 
-    /// Fails unless every watcher got every event, once.
-    pub async fn arrivals(self) -> Vec<Heard> {
+    /// `None` if the server ended a watch early. Otherwise it fails unless every watcher got every
+    /// event, once.
+    pub async fn arrivals(self) -> Option<Vec<Heard>> {
         let heard = within("every event to reach every watcher", join_all(self.0)).await;
         heard
             .into_iter()
@@ -53,11 +54,14 @@ async fn starting_point(stage: &Stage, server: &Server) -> u64 {
     }
 }
 
-async fn listen(mut watch: Watch, writes: usize) -> Heard {
+async fn listen(mut watch: Watch, writes: usize) -> Option<Heard> {
     let mut times = vec![None; writes];
     let mut missing = writes;
     let mut partial = Vec::new();
     while missing > 0 {
+        if watch.has_ended() {
+            return None;
+        }
         let take = |piece: &[u8]| {
             let now = Instant::now();
             let mut start = 0;
@@ -79,7 +83,7 @@ async fn listen(mut watch: Watch, writes: usize) -> Heard {
         };
         watch.read(take).await;
     }
-    (times.into_iter().flatten().collect(), watch)
+    Some((times.into_iter().flatten().collect(), watch))
 }
 
 /// `None` for the ConfigMaps that a young API server still writes itself.

@@ -127,7 +127,15 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
         ceilings.push((watchers * BURST) as f64 / began.elapsed().as_secs_f64() / 1000.0);
         for contender in shuffled(Contender::ALL) {
             let server = contender.start(stage).await;
-            let rate = flood(stage, &server, watchers).await;
+            let Some(rate) = flood(stage, &server, watchers).await else {
+                // The API server does that to watchers that fall behind, also through a proxy.
+                assert!(contender != Contender::Nsmux, "nsmux ended a watch early");
+                let name = contender.name();
+                results.note(&format!(
+                    "Burst {burst} does not count for the {name}, where a watch was ended early."
+                ));
+                continue;
+            };
             eprintln!(
                 "burst {burst}, {}: {rate:.0} deliveries a second",
                 contender.name()
@@ -149,13 +157,13 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
 }
 
 /// Deliveries a second, from a burst's first write to its last event.
-pub async fn flood(stage: &Stage, server: &Server, watchers: usize) -> f64 {
+async fn flood(stage: &Stage, server: &Server, watchers: usize) -> Option<f64> {
     let audience = Audience::gather(stage, server, watchers, BURST).await;
     let began = Instant::now();
     stage.write_burst(server.lane, BURST).await;
-    let arrivals = audience.arrivals().await;
+    let arrivals = audience.arrivals().await?;
     let last = arrivals.iter().flat_map(|(times, _)| times).max();
-    (watchers * BURST) as f64 / (*last.expect("an event") - began).as_secs_f64()
+    Some((watchers * BURST) as f64 / (*last.expect("an event") - began).as_secs_f64())
 }
 
 /// Writes at a fixed rate, whatever the replies do, to each server's lane in turn. Latency counts
@@ -211,7 +219,7 @@ pub async fn steady(
     let mut all = Vec::new();
     for ((server, audience), turns) in servers.iter().zip(audiences).zip(taken) {
         let sent: Vec<_> = turns.iter().flat_map(|(sent, _)| sent).collect();
-        let arrivals = audience.arrivals().await;
+        let arrivals = audience.arrivals().await.expect("a watch ended early");
         let timed = arrivals
             .iter()
             .flat_map(|(times, _)| times.iter().zip(&sent).skip(WARM_UP));

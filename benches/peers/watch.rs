@@ -41,6 +41,11 @@ impl Watch {
         }
     }
 
+    /// Whether the server has ended it in good order.
+    pub fn has_ended(&self) -> bool {
+        self.chunks.as_ref().is_some_and(|chunks| chunks.ended)
+    }
+
     /// Waits for more of the body, and hands it over in pieces.
     pub async fn read(&mut self, mut take: impl FnMut(&[u8])) {
         poll_fn(|cx| {
@@ -65,6 +70,7 @@ struct Chunks {
     /// What has come of the line between two chunks.
     line: String,
     left: usize,
+    ended: bool,
 }
 
 impl Chunks {
@@ -80,7 +86,7 @@ impl Chunks {
             match byte {
                 b'\n' if !self.line.is_empty() => {
                     self.left = usize::from_str_radix(&self.line, 16).expect("a chunk's size");
-                    assert!(self.left > 0, "the watch ended early");
+                    self.ended |= self.left == 0;
                     self.line.clear();
                 }
                 b'\r' | b'\n' => {}
