@@ -45,7 +45,7 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
     stage.grow_namespaces(few * 10).await;
     // One object in each namespace, so that the namespaces are what costs.
     let anchors = format!("{}&fieldSelector=metadata.name%3D{ANCHOR}", cached_path());
-    let (mut starts, mut memory) = ([Vec::new(), Vec::new()], [0.0; 2]);
+    let (mut starts, mut memory) = (<[Lists; 2]>::default(), [0.0; 2]);
     let mut totals = [Measured::default(), Measured::default()];
     for round in 1..=stage.options.rounds {
         for (size, namespaces) in [stage.usual_namespaces(), &stage.namespaces]
@@ -56,22 +56,18 @@ pub async fn namespaces(stage: &mut Stage, results: &mut Results) {
             for _ in 0..STARTS_PER_ROUND {
                 let nsmux = Server::nsmux(stage, namespaces, &[]).await;
                 rest().await;
-                starts[size].push(time(&nsmux, &anchors).await);
+                starts[size].measure(stage, &nsmux, &anchors).await;
                 memory[size] = resident(nsmux.pid);
             }
             let nsmux = Server::nsmux(stage, namespaces, &[]).await;
             totals[size].add(steady(stage, &[nsmux], namespaces, 1).await.remove(0));
         }
     }
+    results.note(&cpu_growth("namespaces", "starting a feed", &starts));
     let mut compare = |what, unit, figures, bound| {
         tenfold(results, few, "namespaces", what, unit, figures, bound)
     };
-    compare(
-        "starting a feed",
-        "ms",
-        starts.map(|mut times| percentile(&mut times, 0.5)),
-        LINEAR,
-    );
+    compare("starting a feed", "ms", starts.map(Lists::median), LINEAR);
     compare("memory", "MiB", memory, LINEAR);
     compare(
         "CPU per event",
@@ -93,7 +89,8 @@ pub async fn objects(stage: &mut Stage, results: &mut Results) {
     ];
 
     eprintln!("fresh lists of {few} and {}", few * 10);
-    let [small, large] = list_in_turn(stage, &servers, &CONFIGMAPS.all()).await;
+    let fresh = list_in_turn(stage, &servers, &CONFIGMAPS.all()).await;
+    results.note(&cpu_growth("objects", "a fresh list", &fresh));
     eprintln!("cached lists");
     for server in &servers {
         time(server, &cached_path()).await;
@@ -104,40 +101,55 @@ pub async fn objects(stage: &mut Stage, results: &mut Results) {
 
     let mut compare =
         |what, unit, figures| tenfold(results, few, "objects", what, unit, figures, LINEAR);
-    compare("fresh list", "ms", [small.median, large.median]);
-    compare("cached list", "ms", cached.map(|lists| lists.median));
+    compare("fresh list", "ms", fresh.map(Lists::median));
+    compare("cached list", "ms", cached.map(Lists::median));
     compare("memory", "MiB", memory);
-    results.note(&format!(
-        "With ten times the objects, a fresh list takes {:.1} times the CPU in nsmux, and {:.1} times in the API server.",
-        large.own_cpu / small.own_cpu,
-        large.upstream_cpu / small.upstream_cpu,
-    ));
 }
 
+/// Repeats of one list, in milliseconds.
 #[derive(Default)]
 struct Lists {
-    median: f64,
+    times: Vec<f64>,
     own_cpu: f64,
     upstream_cpu: f64,
 }
 
+impl Lists {
+    async fn measure(&mut self, stage: &Stage, server: &Server, path: &str) {
+        let cpu = |pid| cpu_time(pid).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3);
+        let upstream = stage.cluster.api_server_pid();
+        let before = (cpu(server.pid), cpu(upstream));
+        self.times.push(time(server, path).await);
+        self.own_cpu += cpu(server.pid) - before.0;
+        self.upstream_cpu += cpu(upstream) - before.1;
+    }
+
+    fn median(mut self) -> f64 {
+        percentile(&mut self.times, 0.5)
+    }
+}
+
 async fn list_in_turn(stage: &Stage, servers: &[Server; 2], path: &str) -> [Lists; 2] {
-    let cpu = |pid| cpu_time(pid).map_or(f64::NAN, |time| time.as_secs_f64());
-    let upstream = stage.cluster.api_server_pid();
-    let mut all: [(Lists, Vec<f64>); 2] = Default::default();
+    let mut all: [Lists; 2] = Default::default();
     for _ in 0..stage.options.rounds * LISTS_PER_ROUND {
-        for (server, (lists, samples)) in servers.iter().zip(&mut all) {
+        for (server, lists) in servers.iter().zip(&mut all) {
             stage.cluster.nudge().await;
-            let before = (cpu(server.pid), cpu(upstream));
-            samples.push(time(server, path).await);
-            lists.own_cpu += cpu(server.pid) - before.0;
-            lists.upstream_cpu += cpu(upstream) - before.1;
+            lists.measure(stage, server, path).await;
         }
     }
-    all.map(|(lists, mut samples)| Lists {
-        median: percentile(&mut samples, 0.5),
-        ..lists
-    })
+    all
+}
+
+/// Says whose work grows, since the time of a list is mostly the API server's.
+fn cpu_growth(things: &str, work: &str, [small, large]: &[Lists; 2]) -> String {
+    let repeats = large.times.len() as f64;
+    format!(
+        "With ten times the {things}, {work} takes {:.1} times the CPU in nsmux ({:.0} ms), and {:.1} times in the API server ({:.0} ms).",
+        large.own_cpu / small.own_cpu,
+        large.own_cpu / repeats,
+        large.upstream_cpu / small.upstream_cpu,
+        large.upstream_cpu / repeats,
+    )
 }
 
 /// In milliseconds.
