@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use super::*;
 
 /// Sleeps in short steps, since a shell runs its traps only between commands.
@@ -14,6 +16,22 @@ fn nsmux_run(tenant: &Tenant, command: &[&str]) -> Command {
         .args(command)
         .env("KUBECONFIG", tenant.account.kubeconfig());
     nsmux
+}
+
+/// `command` as started by `launcher`, such as `nohup`.
+fn launched_by(launcher: &[&str], command: &Command) -> Command {
+    let variables = command
+        .get_envs()
+        .filter_map(|(name, value)| Some((name, value?)));
+    let mut launched = Command::new(launcher[0]);
+    launched
+        .args(&launcher[1..])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .env_clear()
+        .envs(variables)
+        .env("PATH", std::env::var_os("PATH").unwrap());
+    launched
 }
 
 #[tokio::test]
@@ -70,6 +88,9 @@ async fn the_exit_code_is_the_commands_as_a_shell_would_give_it() {
 
 #[tokio::test]
 async fn signals_reach_the_command_which_can_still_use_the_api() {
+    // Under nohup the shell would inherit an ignored SIGHUP, which it cannot trap. A caught
+    // signal goes back to its default in a child.
+    let _caught = signal(SignalKind::hangup()).unwrap();
     let tenant = Tenant::new().await;
     let kubectl = tenant.cluster.assets().kubectl.to_str().unwrap();
     let script = format!(
@@ -100,6 +121,14 @@ async fn signals_reach_the_command_which_can_still_use_the_api() {
     );
 }
 
+#[tokio::test]
+async fn under_nohup_the_command_outlives_a_hangup() {
+    let tenant = Tenant::new().await;
+    let plain = nsmux_run(&tenant, &["sh", "-c", "kill -s HUP $PPID $$; echo alive"]);
+    let output = run(&mut launched_by(&["nohup"], &plain)).await;
+    assert_eq!(output.ok(), "alive\n");
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn the_command_has_the_terminal_and_gets_ctrl_c_once() {
@@ -115,18 +144,8 @@ async fn the_command_has_the_terminal_and_gets_ctrl_c_once() {
     );
     let plain = nsmux_run(&tenant, &["sh", "-c", &script, log.to_str().unwrap()]);
     let terminal = nix::pty::openpty(None, None).unwrap();
-    let mut command = tokio::process::Command::new("setsid");
+    let mut command = tokio::process::Command::from(launched_by(&["setsid", "--ctty"], &plain));
     command
-        .arg("--ctty")
-        .arg(plain.get_program())
-        .args(plain.get_args())
-        .env_clear()
-        .envs(
-            plain
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        )
-        .env("PATH", std::env::var_os("PATH").unwrap())
         .stdin(terminal.slave.try_clone().unwrap())
         .stderr(terminal.slave)
         .kill_on_drop(true);
