@@ -6,7 +6,7 @@ use crate::wire::Status;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SendError {
-    /// No connection could be made, so nothing was sent.
+    /// No connection could be made, or none took the request.
     #[error("nsmux cannot reach the API server: {0}")]
     Unreachable(Arc<str>),
 
@@ -44,8 +44,19 @@ impl SendError {
     }
 }
 
-impl From<hyper::Error> for SendError {
-    fn from(error: hyper::Error) -> Self {
-        Self::Lost(format!("{:#}", anyhow::Error::new(error)).into())
+/// How one try on one connection failed.
+pub(super) enum Failure {
+    /// The server has provably not acted on the request, and will not.
+    Untaken(anyhow::Error),
+    Lost(anyhow::Error),
+}
+
+impl Failure {
+    pub fn untaken(cause: impl Into<anyhow::Error>) -> Self {
+        Self::Untaken(cause.into())
+    }
+
+    pub fn lost(cause: impl Into<anyhow::Error>) -> Self {
+        Self::Lost(cause.into())
     }
 }

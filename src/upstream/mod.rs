@@ -1,12 +1,14 @@
 //! The way to the API server: credentials, connections and discovery.
 
 mod body;
-mod connection;
 mod credentials;
 mod dial;
 mod discovery;
 mod error;
+mod liveness;
+mod multiplexed;
 mod pool;
+mod replay;
 mod source;
 
 use std::{
@@ -195,8 +197,8 @@ impl Upstream {
 
     /// Sends a request whose URI is a path and query, and returns at the head of the reply.
     ///
-    /// A plain read is sent a second time if its connection broke, or if nsmux's credentials had
-    /// rotated. Anything else is sent once.
+    /// A request that the server provably never took is sent again. So is a plain read, once, if
+    /// its connection broke or nsmux's credentials had rotated.
     pub async fn send(
         &self,
         identity: Identity,
@@ -231,8 +233,7 @@ impl Upstream {
     ) -> Result<Reply, SendError> {
         let purpose = purpose(&head);
         if identity == Identity::Caller {
-            let request = Request::from_parts(head, body);
-            let response = self.0.anonymous.send(request, purpose).await?;
+            let response = self.0.anonymous.send(head, body, purpose).await?;
             return Ok(Reply {
                 response,
                 renewed: false,
@@ -247,10 +248,7 @@ impl Upstream {
             None => head.headers.remove(AUTHORIZATION),
         };
         head.headers.extend(own.credentials.impersonation().clone());
-        let response = own
-            .pool
-            .send(Request::from_parts(head, body), purpose)
-            .await?;
+        let response = own.pool.send(head, body, purpose).await?;
         let renewed = response.status() == StatusCode::UNAUTHORIZED
             && Box::pin(self.renew(&own, authorization)).await;
         Ok(Reply { response, renewed })

@@ -5,7 +5,7 @@
 
 use std::{
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::anyhow;
@@ -13,16 +13,21 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use http::{HeaderValue, Request, Response, Uri, Version, header::HOST};
-use hyper::client::conn::{TrySendError, http1};
+use http::{HeaderValue, Request, Response, Uri, Version, header::HOST, request::Parts};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
-    Body, Holding, SendError, boxed,
-    connection::{self, Multiplexed, Slot},
-    dial::{Dialer, Purpose, Tls},
+    body::{Body, boxed},
+    dial::{Dialer, Io, Purpose, Tls},
+    error::{Failure, SendError},
+    liveness::Redial,
+    multiplexed::{Multiplexed, Slot},
+    replay::Replay,
 };
+use crate::telemetry::{Share, metrics::METRICS};
 
 /// For TCP, a proxy, TLS and HTTP/2 together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,7 +39,11 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(1);
 const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 /// Below the API server's 90 s, so that a write never races with its closing a connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
+/// HTTP/1.1 has no ping to show that a connection outlived sleep or a dropped VPN.
+const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_PARALLEL_DIALS: usize = 16;
+/// The pause before each new try of a request that the server did not take, in milliseconds.
+const RESEND_PAUSES: [u64; 8] = [0, 0, 0, 10, 30, 100, 300, 1000];
 
 type Dial = Shared<BoxFuture<'static, Result<(), SendError>>>;
 
@@ -49,7 +58,7 @@ pub struct Pool {
 struct State {
     multiplexed: Vec<Arc<Multiplexed>>,
     /// HTTP/1.1 connections that await a request, the longest idle first.
-    idle: Vec<(http1::SendRequest<Body>, Instant)>,
+    idle: Vec<(http1::SendRequest<Body>, SystemTime)>,
     /// The dial that all waiting requests share.
     dial: Option<Dial>,
     /// Set while the last dial stands failed.
@@ -85,60 +94,65 @@ impl Pool {
         self.state.lock().http2
     }
 
-    /// Sends a request with an absolute URI, at most once.
+    /// Sends a request with an absolute URI. The server takes it at most once.
     pub async fn send(
         self: &Arc<Self>,
-        mut request: Request<Body>,
+        head: Parts,
+        body: Body,
         purpose: Purpose,
     ) -> Result<Response<Body>, SendError> {
-        let uri = request.uri().clone();
-        let mut stale_connections = 0;
+        let replay = Replay::new(body);
+        let mut pauses = RESEND_PAUSES.into_iter().map(Duration::from_millis);
         loop {
             let lease = self.lease(purpose).await?;
-            let mut error = match self.send_on(lease, &uri, request, purpose).await {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
+            let body = replay.rewind().ok_or_else(|| {
+                let cause = "it did not take the request, whose body was too large to keep";
+                SendError::Unreachable(cause.into())
+            })?;
+            let request = Request::from_parts(head.clone(), body);
+            let outcome = match lease {
+                Lease::Stream(slot) => slot.send(request).await,
+                Lease::Whole(sender) => self.send_http1(sender, request, purpose).await,
             };
-            stale_connections += 1;
-            // hyper hands a request back only if none of it was written.
-            request = match error.take_message() {
-                Some(unsent) if stale_connections < 8 => unsent,
-                _ => return Err(error.into_error().into()),
-            };
+            match (outcome, pauses.next()) {
+                (Ok(response), _) => return Ok(response),
+                (Err(Failure::Lost(cause)), _) => {
+                    return Err(SendError::Lost(format!("{cause:#}").into()));
+                }
+                (Err(Failure::Untaken(cause)), Some(pause)) => {
+                    tracing::debug!("resending a request that was not taken: {cause:#}");
+                    tokio::time::sleep(pause).await;
+                }
+                (Err(Failure::Untaken(cause)), None) => {
+                    let cause = cause.context("it keeps refusing the request");
+                    return Err(SendError::unreachable(&cause));
+                }
+            }
         }
     }
 
-    async fn send_on(
+    async fn send_http1(
         self: &Arc<Self>,
-        lease: Lease,
-        uri: &Uri,
+        mut sender: http1::SendRequest<Body>,
         mut request: Request<Body>,
         purpose: Purpose,
-    ) -> Result<Response<Body>, Box<TrySendError<Request<Body>>>> {
-        match lease {
-            Lease::Stream(slot) => {
-                *request.version_mut() = Version::HTTP_2;
-                *request.uri_mut() = uri.clone();
-                request.headers_mut().remove(HOST);
-                let response = slot.sender().try_send_request(request).await?;
-                Ok(response.map(|body| boxed(Holding::new(body, slot))))
-            }
-            Lease::Whole(mut sender) => {
-                *request.version_mut() = Version::HTTP_11;
-                *request.uri_mut() = uri
-                    .path_and_query()
-                    .cloned()
-                    .map_or_else(Uri::default, Uri::from);
-                if let Some(Ok(host)) = uri.authority().map(|a| HeaderValue::from_str(a.as_str())) {
-                    request.headers_mut().insert(HOST, host);
-                }
-                let response = sender.try_send_request(request).await?;
-                if purpose == Purpose::Requests {
-                    tokio::spawn(reuse(sender, Arc::downgrade(self)));
-                }
-                Ok(response.map(boxed))
-            }
+    ) -> Result<Response<Body>, Failure> {
+        let uri = std::mem::take(request.uri_mut());
+        *request.version_mut() = Version::HTTP_11;
+        *request.uri_mut() = (uri.path_and_query().cloned()).map_or_else(Uri::default, Uri::from);
+        if let Some(Ok(host)) = uri.authority().map(|a| HeaderValue::from_str(a.as_str())) {
+            request.headers_mut().insert(HOST, host);
         }
+        let response = sender.try_send_request(request).await;
+        // hyper hands a request back only if none of it was written.
+        let response = response.map_err(|mut error| match error.take_message() {
+            Some(_) => Failure::untaken(error.into_error()),
+            None => Failure::lost(error.into_error()),
+        })?;
+        if purpose == Purpose::Requests {
+            tokio::spawn(reuse(sender, Arc::downgrade(self)));
+        }
+        Ok(response.map(boxed))
     }
 
     async fn lease(self: &Arc<Self>, purpose: Purpose) -> Result<Lease, SendError> {
@@ -205,22 +219,44 @@ impl Pool {
         state.dial = None;
         match opened? {
             Opened::Http2(connection) => state.multiplexed.push(connection),
-            Opened::Http1(sender) => state.idle.push((sender, Instant::now())),
+            Opened::Http1(sender) => state.idle.push((sender, SystemTime::now())),
         }
         Ok(())
     }
 
-    async fn open(&self, purpose: Purpose) -> Result<Opened, SendError> {
-        let open = async {
-            let stream = self.dialer.dial(self.tls.as_ref(), purpose).await?;
-            anyhow::Ok(if stream.http2 {
-                Opened::Http2(Multiplexed::handshake(stream.io).await?)
-            } else {
-                Opened::Http1(connection::http1(stream.io).await?)
+    /// For a connection that has gone silent. The others may have too, so the new one goes first.
+    fn redial(self: &Arc<Self>) -> Redial {
+        let pool = Arc::downgrade(self);
+        // A pool that was replaced has no use for a new connection.
+        Box::new(move || {
+            let pool = pool.upgrade();
+            Box::pin(async move {
+                let Some(pool) = pool else { return false };
+                let opened = pool.connect(Purpose::Requests).await;
+                let Ok(Opened::Http2(connection)) = opened else {
+                    return opened.is_ok();
+                };
+                let connections = &mut pool.state.lock().multiplexed;
+                connections.iter().for_each(|other| other.liveness.doubt());
+                connections.insert(0, connection);
+                true
             })
-        };
+        })
+    }
+
+    async fn connect(self: &Arc<Self>, purpose: Purpose) -> anyhow::Result<Opened> {
+        let stream = self.dialer.dial(self.tls.as_ref(), purpose).await?;
+        Ok(if stream.http2 {
+            Opened::Http2(Multiplexed::handshake(stream.io, self.redial()).await?)
+        } else {
+            Opened::Http1(handshake_http1(stream.io).await?)
+        })
+    }
+
+    /// Connects, and notes the start or the end of an outage.
+    async fn open(self: &Arc<Self>, purpose: Purpose) -> Result<Opened, SendError> {
         // Boxed, or every request's future would be as large as a TLS handshake.
-        let opened = timeout(CONNECT_TIMEOUT, Box::pin(open))
+        let opened = timeout(CONNECT_TIMEOUT, Box::pin(self.connect(purpose)))
             .await
             .unwrap_or_else(|_| Err(anyhow!("no answer within {CONNECT_TIMEOUT:?}")))
             .map_err(|error| SendError::unreachable(&error));
@@ -253,14 +289,33 @@ impl State {
     fn take(&mut self) -> Option<Lease> {
         self.multiplexed
             .retain(|connection| !connection.is_closed());
-        // The oldest first, so that spare connections fall idle and are closed.
+        // Always in one order, so that spare connections fall idle and are closed.
         if let Some(slot) = self.multiplexed.iter().find_map(Multiplexed::reserve) {
             return Some(Lease::Stream(slot));
         }
         let mut idle = std::iter::from_fn(|| self.idle.pop());
-        let (sender, _) = idle.find(|(sender, _)| !sender.is_closed())?;
+        let (sender, _) = idle.find(is_usable)?;
         Some(Lease::Whole(sender))
     }
+}
+
+/// By the wall clock, since the monotonic one stands still while the machine sleeps.
+fn is_usable((sender, since): &(http1::SendRequest<Body>, SystemTime)) -> bool {
+    !sender.is_closed() && since.elapsed().is_ok_and(|idle| idle < HTTP1_IDLE_TIMEOUT)
+}
+
+async fn handshake_http1(io: Box<dyn Io>) -> hyper::Result<http1::SendRequest<Body>> {
+    let (sender, driver) = http1::Builder::new()
+        .max_headers(1024)
+        .handshake(TokioIo::new(io))
+        .await?;
+    let open = Share::one_of(&METRICS.upstream_connections);
+    tokio::spawn(async move {
+        // The request or its body reports the error.
+        let _ = driver.with_upgrades().await;
+        drop(open);
+    });
+    Ok(sender)
 }
 
 /// Returns an HTTP/1.1 connection to its pool once the reply has been read to its end.
@@ -268,7 +323,7 @@ async fn reuse(mut sender: http1::SendRequest<Body>, pool: Weak<Pool>) {
     if sender.ready().await.is_ok()
         && let Some(pool) = pool.upgrade()
     {
-        pool.state.lock().idle.push((sender, Instant::now()));
+        pool.state.lock().idle.push((sender, SystemTime::now()));
     }
 }
 
@@ -280,6 +335,6 @@ async fn close_idle(pool: Weak<Pool>) {
             multiplexed, idle, ..
         } = &mut *pool.state.lock();
         multiplexed.retain(|c| !c.is_closed() && c.idle_time() < IDLE_TIMEOUT);
-        idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+        idle.retain(is_usable);
     }
 }

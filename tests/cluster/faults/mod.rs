@@ -1,5 +1,6 @@
 //! nsmux under faults, and at its limits.
 
+mod goaway;
 mod hop;
 mod limits;
 mod ordeal;

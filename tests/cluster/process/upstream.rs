@@ -278,6 +278,39 @@ async fn a_connection_that_goes_silent_is_given_up() {
 }
 
 #[tokio::test]
+async fn after_sleep_a_write_waits_for_a_connection_that_is_alive() {
+    let tenant = Tenant::new().await;
+    let cluster = &tenant.cluster;
+    for hop in [Hop::start(cluster).await, Hop::start_http1(cluster).await] {
+        let relay = Relay::start(hop.address(), Manner::Plain).await;
+        let kubeconfig = tenant.account.kubeconfig_via(relay.address);
+        let nsmux = tenant.nsmux_on(kubeconfig).start().await;
+        relay.go_silent();
+        // The sleep is the fault. Sent on the old connection, the write would end in a 503.
+        tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+        let object = named(&unique("x"));
+        (nsmux.client().create(CONFIGMAPS, &tenant.namespace, object)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_slow_reply_is_not_taken_for_a_dead_connection() {
+    let tenant = Tenant::new().await;
+    let hop = Hop::start(&tenant.cluster).await;
+    let nsmux = tenant.nsmux_via(&hop).start().await;
+    let (client, writes) = (nsmux.client(), Requests::writes(CONFIGMAPS));
+    let held = hop.on(writes.clone(), Fault::HoldReply);
+    tokio::join!(
+        client.create(CONFIGMAPS, &tenant.namespace, named("x")),
+        async {
+            hop.until_seen(&writes, 1).await;
+            tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+            drop(held);
+        }
+    );
+}
+
+#[tokio::test]
 async fn an_idle_connection_is_closed() {
     let tenant = Tenant::new().await;
     let nsmux = tenant.nsmux().start().await;
