@@ -21,6 +21,7 @@ mod state;
 mod telemetry;
 mod upstream;
 mod wire;
+mod yaml;
 
 /// glibc's allocator keeps the memory of a dropped feed. This one gives it back, also when idle.
 #[cfg(target_os = "linux")]

@@ -10,3 +10,8 @@ mod merge;
 #[expect(dead_code, unused_imports, reason = "the server uses the rest")]
 #[path = "../../src/wire/mod.rs"]
 mod wire;
+#[expect(dead_code, reason = "the settings use the rest")]
+#[path = "../../src/yaml/mod.rs"]
+mod yaml;
+#[path = "../../src/yaml/tests/laws.rs"]
+pub mod yaml_laws;

@@ -16,6 +16,7 @@ use super::{
     settings::Settings,
     yaml,
 };
+use crate::yaml::Budget;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bundle {
@@ -118,10 +119,16 @@ fn key_for(path: &Path) -> String {
 /// so that the file keeps its comments.
 fn rewrite_paths(text: &str, config: &Path, keys: &Keys) -> Option<String> {
     let text = text.replace(yaml::NO_BREAK_SPACE, " ");
-    let documents = yaml::parse(&text, &Place::file(config), &mut Problems::default())?;
-    let original = documents
-        .first()?
-        .to_json(|text| text.parse().ok().map(Value::Bool));
+    let (mut budget, mut problems) = (Budget::default(), Problems::default());
+    let documents = yaml::parse(&text, &Place::file(config), &mut budget, &mut problems)?;
+    let original = documents.first()?.to_json(|scalar| {
+        scalar
+            .text
+            .parse()
+            .ok()
+            .filter(|_| scalar.is_plain())
+            .map(Value::Bool)
+    });
     let mut rewritten = original.clone();
     visit_paths(&mut rewritten, false, &mut |path| {
         if let Some(key) = keys.get(&locate(config, path)) {

@@ -12,6 +12,7 @@ use super::{
     problems::{Place, Placed, Problems},
     text,
 };
+use crate::yaml::Budget;
 
 /// Far more than a ConfigMap can hold.
 const MAX_BYTES: usize = 16 << 20;
@@ -83,6 +84,7 @@ pub(super) struct Loader<'a> {
     /// Used in place of the disk, so that what is loaded is what the caller saw.
     seen: &'a Files,
     pub files: Files,
+    pub budget: Budget,
     pub problems: Problems,
 }
 
@@ -91,6 +93,7 @@ impl<'a> Loader<'a> {
         Self {
             seen,
             files: Files::default(),
+            budget: Budget::default(),
             problems: Problems::default(),
         }
     }

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::wire::FieldSelector;
 
+/// Text with commas is one value to the YAML reader, so its limit does not hold these.
+const MAX_ENTRIES: usize = 1_000_000;
+
 /// A level of the file: its keys, and how a message refers to it.
 pub(super) struct Level {
     name: &'static str,
@@ -103,7 +106,7 @@ impl ConfigFile {
         let text = loader.read(path)?.replace(yaml::NO_BREAK_SPACE, " ");
         let file = Place::file(&path.value);
         let problems = &mut loader.problems;
-        let documents = yaml::parse(&text, &file, problems)?;
+        let documents = yaml::parse(&text, &file, &mut loader.budget, problems)?;
         if let Some(second) = documents.get(1) {
             problems.add(&second.place, "the config file must be one YAML document");
         }
@@ -114,6 +117,7 @@ impl ConfigFile {
         Some(
             Reader {
                 config: &path.value,
+                entries: 0,
                 problems,
             }
             .top(root),
@@ -130,6 +134,8 @@ type Fields<'a> = IndexMap<&'a str, &'a Node>;
 
 struct Reader<'a> {
     config: &'a Path,
+    /// In all lists so far.
+    entries: usize,
     problems: &'a mut Problems,
 }
 
@@ -330,10 +336,15 @@ impl Reader<'_> {
     fn entries(&mut self, node: &Node) -> Vec<Entry> {
         let mut entries = Vec::new();
         for item in items(node) {
-            entries.extend(names::split(
-                self.text(item).unwrap_or_default(),
-                &item.place,
-            ));
+            let text = self.text(item).unwrap_or_default();
+            self.entries += text.split([',', '\n']).count();
+            if self.entries > MAX_ENTRIES {
+                let message =
+                    format!("the file's lists have more than {MAX_ENTRIES} entries in all");
+                self.problems.add(&item.place, message);
+                break;
+            }
+            entries.extend(names::split(text, &item.place));
         }
         entries
     }

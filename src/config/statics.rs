@@ -10,6 +10,7 @@ use super::{
     text::trim,
     yaml::{self, Node, Value},
 };
+use crate::yaml::Scalar;
 
 /// A cluster-scoped object that nsmux serves itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +49,7 @@ pub(super) fn load(paths: &[Placed<PathBuf>], loader: &mut Loader) -> Vec<Placed
             continue;
         };
         let problems = &mut loader.problems;
-        let Some(documents) = yaml::parse(&text, &file, problems) else {
+        let Some(documents) = yaml::parse(&text, &file, &mut loader.budget, problems) else {
             continue;
         };
         if documents.is_empty() {
@@ -184,21 +185,8 @@ fn strings(key: &str, node: &Node, problems: &mut Problems) -> Option<Json> {
     Some(strings.collect())
 }
 
-/// Types a plain scalar by the rules of YAML 1.1, as kubectl does.
-fn typed(text: &str) -> Option<Json> {
-    if let Some(boolean) = yaml::boolean(text) {
-        return Some(boolean.into());
-    }
-    if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '-' | '+' | '.')) {
-        return None;
-    }
-    let digits = text.replace('_', "");
-    let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
-    let integer = prefixes
-        .into_iter()
-        .find_map(|(prefix, radix)| i64::from_str_radix(digits.strip_prefix(prefix)?, radix).ok());
-    let float = || serde_json::Number::from_f64(digits.parse().ok()?);
-    integer
-        .map(Json::from)
-        .or_else(|| float().map(Json::Number))
+/// Types a scalar as kubectl does, but is kinder: `tRUE` is true, and `.inf` is text.
+fn typed(scalar: &Scalar) -> Option<Json> {
+    let boolean = yaml::boolean(&scalar.text).filter(|_| scalar.is_plain());
+    boolean.map(Json::from).or_else(|| scalar.to_json().ok())
 }

@@ -1,23 +1,15 @@
-//! YAML and JSON as a tree that knows its lines.
+//! The settings' view of YAML: a tree of text that knows its places.
 //!
 //! Deserializing would stop at the first mistake, and would turn the namespaces `007` and `no`
-//! into a number and a boolean. Here scalars keep their spelling.
+//! into a number and a boolean. Unlike in a manifest, a repeated key is a mistake here.
 
-use std::collections::HashMap;
+use std::rc::Rc;
 
 use indexmap::IndexMap;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::problems::{Place, Problems, quote};
-
-/// Text copied from a web page has these in place of spaces. YAML takes them for letters.
-pub const NO_BREAK_SPACE: char = '\u{a0}';
-
-const NOT_A_COMMENT: &str = "a comment starts with #, not //";
-
-const MAX_DEPTH: usize = 64;
-/// Counted after aliases are expanded: a few lines of them can stand for billions.
-const MAX_NODES: usize = 1_000_000;
+pub use crate::yaml::NO_BREAK_SPACE;
+use crate::yaml::{self, Budget, NOT_A_COMMENT, Scalar};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -28,11 +20,7 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Value {
     Null,
-    /// `plain` means without quotes or a tag, so that it may stand for a number or a boolean.
-    Scalar {
-        text: String,
-        plain: bool,
-    },
+    Scalar(Rc<Scalar>),
     List(Vec<Node>),
     Map(IndexMap<String, Field>),
 }
@@ -54,7 +42,7 @@ impl Node {
 
     pub fn text(&self) -> Option<&str> {
         match &self.value {
-            Value::Scalar { text, .. } => Some(text),
+            Value::Scalar(scalar) => Some(&scalar.text),
             _ => None,
         }
     }
@@ -63,38 +51,22 @@ impl Node {
     pub fn sort(&self) -> &'static str {
         match self.value {
             Value::Null => "nothing",
-            Value::Scalar { .. } => "text",
+            Value::Scalar(_) => "text",
             Value::List(_) => "a list",
             Value::Map(_) => "a mapping",
         }
     }
 
-    /// `typed` gives the value of each plain scalar that is not a string.
-    pub fn to_json(&self, typed: fn(&str) -> Option<serde_json::Value>) -> serde_json::Value {
+    /// `typed` gives the value of each scalar that is not a string.
+    pub fn to_json(&self, typed: fn(&Scalar) -> Option<serde_json::Value>) -> serde_json::Value {
         match &self.value {
             Value::Null => serde_json::Value::Null,
-            Value::Scalar { text, plain } => {
-                let value = if *plain { typed(text) } else { None };
-                value.unwrap_or_else(|| text.as_str().into())
-            }
+            Value::Scalar(scalar) => typed(scalar).unwrap_or_else(|| (*scalar.text).into()),
             Value::List(items) => items.iter().map(|item| item.to_json(typed)).collect(),
             Value::Map(fields) => fields
                 .iter()
                 .map(|(key, field)| (key.as_str(), field.node.to_json(typed)))
                 .collect(),
-        }
-    }
-
-    /// The nodes in this one, and how deep they go.
-    fn extent(&self) -> (usize, usize) {
-        let add = |(nodes, depth): (usize, usize), child: &Node| {
-            let (more, below) = child.extent();
-            (nodes + more, depth.max(below + 1))
-        };
-        match &self.value {
-            Value::Null | Value::Scalar { .. } => (1, 0),
-            Value::List(items) => items.iter().fold((1, 0), add),
-            Value::Map(fields) => fields.values().map(|field| &field.node).fold((1, 0), add),
         }
     }
 }
@@ -108,124 +80,46 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// The documents that are not empty, or `None` after a syntax error.
-pub fn parse(text: &str, file: &Place, problems: &mut Problems) -> Option<Vec<Node>> {
-    let mut builder = Builder {
-        parser: Parser::new_from_str(text),
-        text,
-        file,
-        problems,
-        anchors: HashMap::new(),
-        nodes: 0,
-    };
-    let mut documents = builder.siblings(0)?;
-    documents.retain(|document| !matches!(document.value, Value::Null));
-    Some(documents)
+/// The documents that are not empty, or `None` if the text cannot be read to its end.
+pub fn parse(
+    text: &str,
+    file: &Place,
+    budget: &mut Budget,
+    problems: &mut Problems,
+) -> Option<Vec<Node>> {
+    let documents: Result<Vec<_>, _> = yaml::read(text, budget).into_iter().collect();
+    let documents = documents.map_err(|error| problems.add(&file.at(error.line), error.message));
+    let documents = documents.ok()?;
+    let mut builder = Builder { file, problems };
+    let roots = documents.iter().map(|document| &document.root);
+    Some(roots.map(|root| builder.node(root)).collect())
 }
 
 struct Builder<'a> {
-    parser: Parser<'a, StrInput<'a>>,
-    text: &'a str,
     file: &'a Place,
     problems: &'a mut Problems,
-    anchors: HashMap<usize, Node>,
-    nodes: usize,
 }
 
 impl Builder<'_> {
-    /// The nodes up to the end of the enclosing collection, or of the stream.
-    fn siblings(&mut self, depth: usize) -> Option<Vec<Node>> {
-        let mut nodes = Vec::new();
-        while let Some(next) = self.parser.next() {
-            let (event, span) = match next {
-                Ok(next) => next,
-                Err(error) => {
-                    self.syntax_error(&error);
-                    return None;
-                }
-            };
-            let place = self.file.at(span.start.line());
-            self.spend(&place, 1, depth)?;
-            let (value, anchor) = match event {
-                Event::Scalar(text, style, anchor, tag) => {
-                    let plain = style == ScalarStyle::Plain && tag.is_none();
-                    match &*text {
-                        "" | "~" | "null" | "Null" | "NULL" if plain => (Value::Null, anchor),
-                        text => (
-                            Value::Scalar {
-                                text: text.into(),
-                                plain,
-                            },
-                            anchor,
-                        ),
-                    }
-                }
-                Event::SequenceStart(_, anchor, _) => {
-                    (Value::List(self.siblings(depth + 1)?), anchor)
-                }
-                Event::MappingStart(_, anchor, _) => {
-                    let children = self.siblings(depth + 1)?;
-                    (Value::Map(self.pair(children)), anchor)
-                }
-                Event::Alias(anchor) => (self.alias(anchor, &place, depth)?, 0),
-                Event::SequenceEnd | Event::MappingEnd => break,
-                _ => continue,
-            };
-            let node = Node { place, value };
-            if anchor != 0 {
-                self.anchors.insert(anchor, node.clone());
+    fn node(&mut self, node: &yaml::Node) -> Node {
+        let value = match &node.value {
+            _ if node.is_null() => Value::Null,
+            yaml::Value::Scalar(scalar) => Value::Scalar(scalar.clone()),
+            yaml::Value::List(items) => {
+                Value::List(items.iter().map(|item| self.node(item)).collect())
             }
-            nodes.push(node);
-        }
-        Some(nodes)
-    }
-
-    /// The parser stumbles a line after some slips, and then blames something else.
-    fn syntax_error(&mut self, error: &ScanError) {
-        let line = error.marker().line();
-        let slip = |(text, number): (&str, usize)| {
-            if text.contains(NO_BREAK_SPACE) {
-                Some((number, "replace the no-break space with a plain one"))
-            } else if text.trim_start().starts_with("//") {
-                Some((number, NOT_A_COMMENT))
-            } else {
-                None
-            }
+            yaml::Value::Map(entries) => Value::Map(self.fields(entries)),
         };
-        let mut nearby = self.text.lines().zip(1..=line).skip(line.saturating_sub(2));
-        let info = error.info();
-        let (line, why) = nearby.find_map(slip).unwrap_or((line, &info));
-        self.problems.add(
-            &self.file.at(line),
-            format!("this is not valid YAML or JSON: {why}"),
-        );
+        let place = self.file.at(node.line);
+        Node { place, value }
     }
 
-    fn spend(&mut self, place: &Place, nodes: usize, depth: usize) -> Option<()> {
-        self.nodes += nodes;
-        if self.nodes > MAX_NODES || depth > MAX_DEPTH {
-            self.problems
-                .add(place, "the document is too large or nested too deeply");
-            return None;
-        }
-        Some(())
-    }
-
-    fn alias(&mut self, anchor: usize, place: &Place, depth: usize) -> Option<Value> {
-        let target = self.anchors.get(&anchor).cloned();
-        let target = target.ok_or("an alias cannot stand inside its own anchor");
-        let target = self.problems.check(place, target)?;
-        let (nodes, below) = target.extent();
-        self.spend(place, nodes, depth + below)?;
-        Some(target.value)
-    }
-
-    /// Pairs keys with values, and applies `<<` merges.
-    fn pair(&mut self, children: Vec<Node>) -> IndexMap<String, Field> {
-        let mut fields = IndexMap::<String, Field>::new();
+    /// What `<<` merges in gives way to the mapping's own keys.
+    fn fields(&mut self, entries: &[(yaml::Node, yaml::Node)]) -> IndexMap<String, Field> {
+        let mut fields = IndexMap::<String, Field>::with_capacity(entries.len());
         let mut merged = Vec::new();
-        let mut children = children.into_iter();
-        while let (Some(key), Some(mut node)) = (children.next(), children.next()) {
+        for (key, node) in entries {
+            let (key, mut node) = (self.node(key), self.node(node));
             let Some(name) = key.text() else {
                 self.problems.add(
                     &key.place,

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::yaml;
+use crate::yaml;
 
 pub type Mapping = Map<String, Value>;
 

@@ -9,7 +9,6 @@ mod read;
 mod roles;
 mod sidecar;
 mod workload;
-mod yaml;
 
 #[cfg(test)]
 mod tests;
@@ -17,7 +16,9 @@ mod tests;
 pub use document::{Document, write};
 pub use inject::inject;
 pub use rbac::Grantee;
-pub use read::read;
+pub use read::Reader;
+#[cfg(test)]
+use read::read;
 pub use roles::{Request, roles_for_resources, roles_from_manifests};
 pub use sidecar::Sidecar;
 

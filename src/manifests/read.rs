@@ -1,96 +1,78 @@
 //! Splits a file into objects, as `kubectl apply -f` does.
 
+use std::borrow::Cow;
+
 use anyhow::{anyhow, bail};
 use serde_json::Value;
 
 use super::{
+    Notes,
     document::{Document, Place},
-    yaml,
 };
+use crate::yaml::{self, Budget};
 
-/// Reads a YAML stream or a run of JSON objects. A `List` gives its items.
+/// Reads the files of one input, which share the limit on its size.
+#[derive(Default)]
+pub struct Reader {
+    budget: Budget,
+    pub notes: Notes,
+}
+
+impl Reader {
+    /// Reads a YAML stream or a run of JSON objects. A `List` gives its items.
+    pub fn read(&mut self, file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
+        let text = self.skip_helm_pulls(file, text);
+        let parsed = yaml::read(&text, &mut self.budget);
+        let failure = |number, error: &yaml::Error| {
+            anyhow!("{}: {}", place(file, number, error.line), error.message)
+        };
+        // So that input past the limit is refused before any of it is expanded.
+        if let Some(Err(error)) = parsed.last() {
+            return Err(failure(parsed.len(), error));
+        }
+        let mut documents = Vec::new();
+        for (number, yaml::Document { root, source }) in (1..).zip(parsed.into_iter().flatten()) {
+            let value = root.to_json().map_err(|error| failure(number, &error))?;
+            let source = source.map(|text| text.lines().flat_map(|line| [line, "\n"]).collect());
+            add(
+                &mut documents,
+                &place(file, number, root.line),
+                value,
+                source,
+            )?;
+        }
+        Ok(documents)
+    }
+
+    /// Before a chart from an OCI registry, Helm prints what it pulled to standard output. With
+    /// several charts in one file, that lands in the last object of the chart before. The lines
+    /// become comments, so that all others keep their numbers.
+    fn skip_helm_pulls<'a>(&mut self, file: &str, text: &'a str) -> Cow<'a, str> {
+        if !text.contains("Pulled: ") {
+            return text.into();
+        }
+        let mut kept = String::with_capacity(text.len());
+        let mut lines = text.split_inclusive('\n').peekable();
+        while let Some(line) = lines.next() {
+            if line.starts_with("Pulled: ")
+                && let Some(digest) = lines.next_if(|next| next.starts_with("Digest: "))
+            {
+                kept.extend(["# ", line, "# ", digest]);
+                self.notes.insert(format!(
+                    "{file}: skipped the Pulled: and Digest: lines that Helm prints before a chart"
+                ));
+            } else {
+                kept.push_str(line);
+            }
+        }
+        kept.into()
+    }
+}
+
+/// Reads an input of one file.
+#[cfg(test)]
 pub fn read(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
-    let looks_like_json = text
-        .trim_start()
-        .strip_prefix('{')
-        .is_some_and(|rest| rest.trim_start().starts_with('"'));
-    if looks_like_json {
-        // It may yet be YAML in flow style, or JSON objects with --- between them.
-        read_json(file, text).or_else(|error| read_yaml(file, text).map_err(|_| error))
-    } else {
-        read_yaml(file, text)
-    }
-}
-
-fn read_json(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
-    let mut documents = Vec::new();
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let mut place = place(file, 0, 1);
-    let mut counted = 0;
-    loop {
-        let rest = text.get(values.byte_offset()..).unwrap_or_default();
-        let start = text.len() - rest.trim_start().len();
-        let skipped = text.get(counted..start).unwrap_or_default();
-        place.line += skipped.matches('\n').count();
-        place.document += 1;
-        counted = start;
-        match values.next() {
-            None => return Ok(documents),
-            Some(Ok(value)) => add(&mut documents, &place, value, None)?,
-            Some(Err(error)) => {
-                place.line = error.line();
-                let message = error.to_string();
-                let reason = message.split(" at line ").next().unwrap_or_default();
-                bail!("{place}: {reason}");
-            }
-        }
-    }
-}
-
-fn read_yaml(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
-    let mut documents = Vec::new();
-    let mut number = 1;
-    for (first_line, source) in split(text) {
-        let value = yaml::parse(&source).map_err(|error| {
-            let last = source.lines().count().max(1);
-            let line = first_line + error.line.clamp(1, last) - 1;
-            anyhow!("{}: {}", place(file, number, line), error.message)
-        })?;
-        if value.is_null() {
-            continue;
-        }
-        let heading = source
-            .lines()
-            .take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'))
-            .count();
-        let place = place(file, number, first_line + heading);
-        add(&mut documents, &place, value, Some(source))?;
-        number += 1;
-    }
-    Ok(documents)
-}
-
-/// The text between `---` lines, each part with the number of its first line.
-fn split(text: &str) -> Vec<(usize, String)> {
-    let mut parts = Vec::new();
-    let (mut first_line, mut part) = (1, String::new());
-    for (number, mut line) in (1..).zip(text.lines()) {
-        let after_marker = line
-            .strip_prefix("---")
-            .filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '#']));
-        if let Some(rest) = after_marker {
-            parts.push((first_line, std::mem::take(&mut part)));
-            line = rest.trim();
-            first_line = number + usize::from(line.is_empty());
-            if line.is_empty() {
-                continue;
-            }
-        }
-        part.push_str(line);
-        part.push('\n');
-    }
-    parts.push((first_line, part));
-    parts
+    Reader::default().read(file, text)
 }
 
 fn add(

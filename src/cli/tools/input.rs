@@ -10,9 +10,10 @@ use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use indexmap::IndexSet;
 
+use super::output;
 use crate::{
     config::{names, text},
-    manifests::{self, Document},
+    manifests::{Document, Reader},
 };
 
 #[derive(Args)]
@@ -28,25 +29,27 @@ pub struct Manifests {
 
 impl Manifests {
     pub fn read(&self) -> anyhow::Result<Vec<Document>> {
+        let mut reader = Reader::default();
         let mut documents = Vec::new();
         if self.files.is_empty() {
             ensure!(
                 !io::stdin().is_terminal(),
                 "name a file of manifests, or pipe them in"
             );
-            documents = read_stdin()?;
+            documents = read_stdin(&mut reader)?;
         }
         for path in &self.files {
             if path == Path::new("-") {
-                documents.extend(read_stdin()?);
+                documents.extend(read_stdin(&mut reader)?);
                 continue;
             }
             let unreadable = |path: &Path| format!("cannot read {}", path.display());
             for file in files_at(path).with_context(|| unreadable(path))? {
                 let bytes = fs::read(&file).with_context(|| unreadable(&file))?;
-                documents.extend(parse(&file.display().to_string(), &bytes)?);
+                documents.extend(parse(&mut reader, &file.display().to_string(), &bytes)?);
             }
         }
+        output::print_notes(reader.notes);
         // Most likely the command before us in the pipe has failed.
         ensure!(!documents.is_empty(), "the input has no objects");
         Ok(documents)
@@ -64,15 +67,15 @@ impl Manifests {
     }
 }
 
-fn read_stdin() -> anyhow::Result<Vec<Document>> {
+fn read_stdin(reader: &mut Reader) -> anyhow::Result<Vec<Document>> {
     let mut bytes = Vec::new();
     (io::stdin().read_to_end(&mut bytes)).context("cannot read standard input")?;
-    parse("stdin", &bytes)
+    parse(reader, "stdin", &bytes)
 }
 
-fn parse(name: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
+fn parse(reader: &mut Reader, name: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
     let text = text::decode(bytes).map_err(|why| anyhow!("{name}: {why}"))?;
-    manifests::read(name, &text)
+    reader.read(name, &text)
 }
 
 /// A folder stands for the manifests directly in it, as it does for kubectl.

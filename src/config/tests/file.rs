@@ -172,7 +172,10 @@ fn a_file_that_is_empty_cut_short_or_malformed_is_refused() {
 fn a_document_that_would_exhaust_memory_or_the_stack_is_refused() {
     let level = |n: usize| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n}, ").repeat(10));
     let aliases = format!("a0: &a0 x\n{}", (0..12).map(level).collect::<String>());
-    assert_refused(config(aliases), "too large or nested too deeply");
+    assert_refused(config(aliases), "the input is too large");
+    let (commas, aliases) = (",".repeat(20_000), "*a, ".repeat(100));
+    let lists = format!("sets: {{x: {{namespaces: [&a 'a{commas}', {aliases}]}}}}");
+    assert_refused(config(lists), "more than 1000000 entries");
     assert_refused(config("- ".repeat(100_000)), "c.yaml:1:");
 }
 

@@ -94,7 +94,7 @@ fn a_file_that_is_missing_or_not_text_is_refused() {
     );
     assert_refused(flags(&["--namespaces-file=$"]), "cannot read");
     assert_refused(from_file(b"a\nb\n\0\0\0\0"), "NUL bytes");
-    assert_refused(from_file(b"\xff\xfea\0\n\0b"), "middle of a character");
+    assert_refused(from_file(b"\xff\xfea\0\n\0b"), "is not a namespace name");
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl Outcome {
 fn objects(yaml: &str) -> Vec<Value> {
     let documents = yaml.split("---\n").skip(1);
     documents
-        .map(|text| super::yaml::parse(text).unwrap())
+        .map(|text| crate::yaml::tests::parse(text).unwrap())
         .collect()
 }
 

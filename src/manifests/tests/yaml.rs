@@ -1,51 +1,10 @@
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{RUN, assert_says, outline};
-use crate::manifests::yaml::{parse, print};
+use crate::manifests::Reader;
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: x, namespace: a}\n";
-
-#[test]
-fn scalars_mean_what_they_mean_to_kubectl() {
-    let yaml = r#"[0755, "0755", 0o17, 0x1F, 1_000, 089, 1e3, 1.5, no, "no", On, ~, 1.2.3, 1:30, 2001-01-01, !!str 5, .]"#;
-    let meaning = json!([
-        493,
-        "0755",
-        15,
-        31,
-        1000,
-        89,
-        1000,
-        1.5,
-        false,
-        "no",
-        true,
-        null,
-        "1.2.3",
-        "1:30",
-        "2001-01-01",
-        "5",
-        "."
-    ]);
-    assert_eq!(parse(yaml).unwrap(), meaning);
-}
-
-#[test]
-fn aliases_and_merge_keys_are_expanded() {
-    let yaml = "a: &a {x: 1, z: 1}\nb: &b {x: 2, w: 2}\nc: {<<: [*a, *b], z: 3, '<<': 4}";
-    assert_eq!(
-        parse(yaml).unwrap()["c"],
-        json!({"x": 1, "w": 2, "z": 3, "<<": 4})
-    );
-}
-
-#[test]
-fn nested_aliases_cannot_fill_memory() {
-    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
-    let yaml = format!("a0: &a0 x\n{}", (1..12).map(level).collect::<String>());
-    assert_says(&parse(&yaml).unwrap_err().message, "expand too far");
-}
 
 #[test]
 fn a_document_that_needs_no_change_is_copied_with_its_comments() {
@@ -117,16 +76,34 @@ fn bad_input_is_reported_with_its_document_and_line() {
     assert_says(&RUN.error(json), "in.yaml: document 2, line 3");
 }
 
-proptest! {
-    #[test]
-    fn any_string_survives_being_written_and_read(
-        text in r#"[-0-9a-fnoxyEN_+.:~#&*!|>'"%@<=,?\[\]{}\\ \t\r\n\u{85}\u{2028}\u{feff}é]{0,12}"#,
-        repeats in prop_oneof![Just(1), Just(30)],
-    ) {
-        let value: Value = json!({text.clone(): [text.repeat(repeats)], "last": text});
-        prop_assert_eq!(parse(&print(&value).unwrap()).unwrap(), value);
-    }
+#[test]
+fn what_helm_prints_before_a_chart_is_skipped_with_a_note() {
+    let chart =
+        format!("Pulled: example.com/charts/op:1.2.3\nDigest: sha256:0af3\n---\n{CONFIG_MAP}");
+    let mut reader = Reader::default();
+    let documents = reader.read("in.yaml", &chart.repeat(2)).unwrap();
+    let written = super::objects(&crate::manifests::write(&documents).unwrap());
+    let expected = crate::yaml::tests::parse(CONFIG_MAP).unwrap();
+    assert_eq!(written, [expected.clone(), expected]);
+    assert_eq!(reader.notes.len(), 1);
+    assert_says(&reader.notes[0], "in.yaml: skipped the Pulled: and Digest:");
+    assert_says(
+        &RUN.error(&format!("{chart}---\n- a")),
+        "document 2, line 8",
+    );
+}
 
+#[test]
+fn the_files_of_one_input_share_the_limit_on_its_size() {
+    let (text, aliases) = ("x".repeat(1 << 16), "*a, ".repeat(600));
+    let file = format!("{CONFIG_MAP}a: &a {text}\nb: [{aliases}]");
+    let mut reader = Reader::default();
+    assert_eq!(reader.read("1.yaml", &file).unwrap().len(), 1);
+    let error = reader.read("2.yaml", &file).unwrap_err().to_string();
+    assert_says(&error, "2.yaml: document 1, line 5: the input is too large");
+}
+
+proptest! {
     #[test]
     fn no_text_makes_the_reader_panic(text in r#"([-a1:,&*!|>'"?\[\]{} \n#é]|<<|---|\.\.\.){0,40}"#) {
         if let Err(error) = crate::manifests::read("in.yaml", &text) {

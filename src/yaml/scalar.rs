@@ -4,28 +4,66 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Number, Value};
 use serde_saphyr::granit_parser::{ScalarStyle, Tag};
 
-pub fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, String> {
-    let Some(tag) = tag else {
-        return match style {
-            ScalarStyle::Plain => plain(text),
-            _ => Ok(text.into()),
+const NULL: [&str; 5] = ["", "~", "null", "Null", "NULL"];
+
+#[derive(Debug)]
+pub struct Scalar {
+    /// As it is spelt, less quotes and escapes.
+    pub text: Box<str>,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    /// Without quotes or a tag, so the spelling decides the type.
+    Plain,
+    Text,
+    Binary,
+    Null,
+    Bool,
+    Number,
+}
+
+impl Scalar {
+    pub(super) fn new(text: Box<str>, style: ScalarStyle, tag: Option<&Tag>) -> Self {
+        let name = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+        let form = match name.as_deref() {
+            Some("binary") => Form::Binary,
+            Some("null") => Form::Null,
+            Some("bool") => Form::Bool,
+            Some("int" | "float") => Form::Number,
+            _ if tag.is_none() && style == ScalarStyle::Plain => Form::Plain,
+            _ => Form::Text,
         };
-    };
-    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
-        Some("binary") => binary(text),
-        Some(name @ ("null" | "bool" | "int" | "float")) => match (name, plain(text)?) {
-            ("null", value @ Value::Null)
-            | ("bool", value @ Value::Bool(_))
-            | ("int" | "float", value @ Value::Number(_)) => Ok(value),
-            _ => Err(format!("the value does not fit its tag !!{name}")),
-        },
-        _ => Ok(text.into()),
+        Self { text, form }
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.form == Form::Plain
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.is_plain() && NULL.contains(&&*self.text)
+    }
+
+    pub fn to_json(&self) -> Result<Value, String> {
+        match self.form {
+            Form::Text => Ok((*self.text).into()),
+            Form::Binary => binary(&self.text),
+            form => match (form, plain(&self.text)?) {
+                (Form::Plain, value)
+                | (Form::Null, value @ Value::Null)
+                | (Form::Bool, value @ Value::Bool(_))
+                | (Form::Number, value @ Value::Number(_)) => Ok(value),
+                _ => Err("the value does not fit its tag".into()),
+            },
+        }
     }
 }
 
 fn plain(text: &str) -> Result<Value, String> {
     Ok(match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        _ if NULL.contains(&text) => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
             true.into()
         }
