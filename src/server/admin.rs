@@ -10,9 +10,11 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::{guard::check_site, listen::Handler, reply, route::Router};
+use super::{guard::check_site, listen::Handler, refusals::RefusalReport, reply, route::Router};
 use crate::{
+    feed::Report,
     telemetry::metrics::METRICS,
     upstream::{Body, full, is_loopback},
     wire::Status,
@@ -48,6 +50,14 @@ impl Readiness {
             blockers.join("; ")
         )))
     }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StatusPage {
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(default)]
+    pub refusals: Vec<RefusalReport>,
 }
 
 pub struct Admin {
@@ -93,7 +103,10 @@ impl Admin {
                 let router = self.router.get();
                 let router =
                     router.ok_or_else(|| Status::unavailable("nsmux is still starting"))?;
-                let page = serde_json::to_vec(&router.report());
+                let page = serde_json::to_vec(&StatusPage {
+                    report: router.report(),
+                    refusals: router.refusals(),
+                });
                 let page = page.map_err(|error| Status::internal(error.to_string()))?;
                 Ok(("application/json", page.into()))
             }

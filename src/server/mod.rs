@@ -2,8 +2,10 @@
 
 mod activity;
 mod admin;
+mod attributes;
 mod closing;
 mod contact;
+mod diagnose;
 mod direct;
 mod forward;
 mod guard;
@@ -12,6 +14,8 @@ mod local;
 mod merged;
 pub mod proxy;
 mod publish;
+mod read_only;
+mod refusals;
 mod review;
 mod route;
 pub mod stream;
@@ -21,7 +25,7 @@ mod write;
 
 use http::Response;
 
-pub use self::{forward::forward, guard::Caller};
+pub use self::{admin::StatusPage, forward::forward, guard::Caller};
 use crate::{
     upstream::{Body, full},
     wire::Status,

@@ -22,6 +22,7 @@ use super::{
     listen::{self, Handler, Server},
     publish::Publisher,
     reply,
+    review::Reviews,
     route::{Parts, Router},
     tls::{self, Certificates},
     tokens::{POD_TOKEN, Tokens},
@@ -29,7 +30,7 @@ use super::{
 use crate::{
     config::{self, limits::Limits},
     feed,
-    sets::Sets,
+    sets::{OnLeave, Sets},
     state::{self, Folder, authority},
     telemetry::{logging, metrics::METRICS},
     upstream::{self, Body, Discovery, Upstream},
@@ -43,6 +44,24 @@ pub struct Options {
     upstream: upstream::Options,
     #[command(flatten)]
     sets: config::Options,
+    /// What to do about writes to a namespace that has left the set
+    #[arg(
+        long,
+        env = "NSMUX_ON_LEAVE",
+        value_name = "ACTION",
+        default_value = "allow",
+        ignore_case = true
+    )]
+    on_leave: OnLeave,
+    /// Which access reviews at cluster scope are answered for the set
+    #[arg(
+        long,
+        env = "NSMUX_REVIEWS",
+        value_name = "WHICH",
+        default_value = "list-watch",
+        ignore_case = true
+    )]
+    reviews: Reviews,
     #[command(flatten)]
     merging: feed::Options,
     #[command(flatten)]
@@ -117,17 +136,20 @@ impl Proxy {
         }
 
         let discovery = Discovery::new(upstream.clone());
-        let sets = Sets::start(&options.sets, &upstream, &discovery).await?;
+        let sets = Sets::start_with(&options.sets, options.on_leave, &upstream, &discovery).await?;
         let shutdown = CancellationToken::new();
-        let router = Arc::new(Router::new(Parts {
-            upstream: upstream.clone(),
-            discovery,
-            sets: sets.clone(),
-            limits: limits.clone(),
-            merging: options.merging.clone(),
-            restarted: folder.restarted(),
-            shutdown: shutdown.clone(),
-        }));
+        let router = Arc::new(Router::new(
+            Parts {
+                upstream: upstream.clone(),
+                discovery,
+                sets: sets.clone(),
+                limits: limits.clone(),
+                merging: options.merging.clone(),
+                restarted: folder.restarted(),
+                shutdown: shutdown.clone(),
+            },
+            options.reviews,
+        ));
         let secured = tls.as_ref().map(|(secured, _)| secured.clone());
         let certificates = secured.as_ref().map(|secured| secured.certificates.clone());
         let api = Api {

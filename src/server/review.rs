@@ -1,4 +1,5 @@
 //! Makes a SelfSubjectAccessReview say yes exactly when nsmux would serve the list or watch.
+//! With `--reviews all-verbs`, other verbs get a yes if every namespace allows them.
 //!
 //! Upstream always answers first. Its reply repeats the question, checked and in the encoding that
 //! the client wants, so nsmux only reads that reply and, where it knows better, swaps the verdict.
@@ -6,13 +7,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use clap::ValueEnum;
 use futures::{StreamExt, stream};
 use http::{Method, Request, Response, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Caller, forward, local};
+use super::{Caller, attributes::Attributes, forward, local};
 use crate::{
     merge::Namespace,
     sets::{Members, Scope, View},
@@ -28,6 +30,18 @@ const REVIEWS_AT_ONCE: usize = 32;
 /// Above the API server's own limit on a request, which a reply repeats.
 const MAX_REVIEW_BYTES: usize = 8 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Reviews {
+    /// Only those of list and watch, which nsmux serves
+    ListWatch,
+    /// Those of any verb, which is allowed if every namespace allows it
+    AllVerbs,
+}
+
+/// Among the extensions of a reply that says no.
+#[derive(Clone)]
+pub struct Refused(pub Attributes);
+
 pub fn is_review(method: &Method, path: &Path) -> bool {
     method == Method::POST
         && path.group == "authorization.k8s.io"
@@ -41,6 +55,7 @@ pub async fn handle(
     discovery: &Discovery,
     view: &View,
     set: &str,
+    reviews: Reviews,
     mut request: Request<Body>,
 ) -> Result<Response<Body>, Status> {
     request.headers_mut().remove(header::ACCEPT_ENCODING);
@@ -50,13 +65,20 @@ pub async fn handle(
     }
     let (mut head, body) = response.into_parts();
     let mut body = read(body).await?;
-    if let Some(review) = Review::decode(&body)
-        && let Some(resource) = review.attributes.collection(upstream, discovery).await?
+    let Some(mut review) = Review::decode(&body) else {
+        return Ok(Response::from_parts(head, full(body)));
+    };
+    if review.attributes.is_ours(reviews)
+        && let Some(resource) = review.attributes.resource(upstream, discovery).await?
         && let Some(verdict) = judge(upstream, view, set, &resource, &review).await?
         && let Some(changed) = verdict.written_into(&body)
     {
         head.headers.remove(header::CONTENT_LENGTH);
         body = changed.into();
+        review.allowed = verdict.allowed;
+    }
+    if !review.allowed {
+        head.extensions.insert(Refused(review.attributes));
     }
     Ok(Response::from_parts(head, full(body)))
 }
@@ -70,7 +92,16 @@ async fn judge(
     review: &Review,
 ) -> Result<Option<Verdict>, Status> {
     let asked = &review.attributes;
-    if review.allowed && asked.verb == "list" {
+    if review.allowed && asked.verb != "watch" {
+        return Ok(None);
+    }
+    if !asked.is_list_or_watch() {
+        return match view.scope(set, resource).filter(|_| resource.namespaced) {
+            Some(scope) => judge_in_each(upstream, &scope, asked).await,
+            None => Ok(None),
+        };
+    }
+    if !resource.supports(&asked.verb) {
         return Ok(None);
     }
     if resource.namespaced {
@@ -134,6 +165,36 @@ async fn judge_merged(
     })
 }
 
+/// nsmux merges no such request, but the program will make it in each namespace that it is shown.
+/// So one no settles it, also where forbidden namespaces are skipped.
+async fn judge_in_each(
+    upstream: &Upstream,
+    scope: &Scope,
+    asked: &Attributes,
+) -> Result<Option<Verdict>, Status> {
+    if scope.namespaces.is_empty() || scope.namespaces.contains(&Namespace::all()) {
+        return Ok(None);
+    }
+    let questions = scope.namespaces.iter();
+    let questions = questions.map(|namespace| asked.narrowed(&asked.verb, namespace));
+    let mut answers = stream::iter(questions.collect::<Vec<_>>())
+        .map(|needed| async move { (ask(upstream, &needed).await, needed.namespace) })
+        .buffered(REVIEWS_AT_ONCE);
+    let (verb, kind) = (&asked.verb, asked.kind());
+    while let Some((allowed, namespace)) = answers.next().await {
+        if !allowed? {
+            return Ok(Some(Verdict {
+                allowed: false,
+                reason: format!("nsmux may not {verb} {kind} in namespace {namespace:?}"),
+            }));
+        }
+    }
+    Ok(Some(Verdict {
+        allowed: true,
+        reason: format!("nsmux may {verb} {kind} in each namespace of its set"),
+    }))
+}
+
 /// The first right that is lacking in a namespace. A merged watch begins with a list.
 async fn refusal(
     upstream: &Upstream,
@@ -190,30 +251,22 @@ fn unreadable(why: impl std::fmt::Display) -> Status {
     ))
 }
 
-/// `ResourceAttributes`, in the order of its protobuf fields.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Attributes {
-    namespace: String,
-    verb: String,
-    group: String,
-    version: String,
-    resource: String,
-    subresource: String,
-    name: String,
-}
-
 impl Attributes {
-    /// The resource, if this is about a list or watch at cluster scope that it supports.
-    async fn collection(
+    /// Whether nsmux may know better than upstream. A yes to `*` would pass for full power.
+    fn is_ours(&self, reviews: Reviews) -> bool {
+        let is_covered = if self.is_list_or_watch() {
+            self.subresource.is_empty()
+        } else {
+            reviews == Reviews::AllVerbs && !self.verb.is_empty()
+        };
+        is_covered && self.namespace.is_empty() && self.verb != "*" && self.subresource != "*"
+    }
+
+    pub async fn resource(
         &self,
         upstream: &Upstream,
         discovery: &Discovery,
     ) -> Result<Option<Arc<Resource>>, Status> {
-        let is_collection = self.namespace.is_empty() && self.subresource.is_empty();
-        if !is_collection || !matches!(self.verb.as_str(), "list" | "watch") {
-            return Ok(None);
-        }
         let versions = match (self.group.as_str(), self.version.as_str()) {
             ("", _) => vec!["v1".into()],
             (group, "" | "*") => versions_of(upstream, group).await?,
@@ -222,7 +275,7 @@ impl Attributes {
         for version in versions {
             let found = discovery.resource(&self.group, &version, &self.resource);
             if let Some(resource) = found.await? {
-                return Ok(resource.supports(&self.verb).then_some(resource));
+                return Ok(Some(resource));
             }
         }
         Ok(None)

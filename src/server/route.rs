@@ -4,7 +4,17 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response, StatusCode, Uri};
 
-use super::{Caller, forward, local::Local, merged, reply, review, write};
+use super::{
+    Caller,
+    diagnose::{Asked, Observer},
+    forward,
+    local::Local,
+    merged, read_only,
+    refusals::{Cause, RefusalReport, Refusals},
+    reply,
+    review::{self, Reviews},
+    write,
+};
 use crate::{
     feed::{Feeds, Report},
     sets::{Sets, View},
@@ -21,16 +31,23 @@ pub struct Router {
     sets: Sets,
     feeds: Arc<Feeds>,
     local: Local,
+    observer: Observer,
     max_object_bytes: usize,
 }
 
 impl Router {
-    pub fn new(parts: Parts) -> Self {
+    pub fn new(parts: Parts, reviews: Reviews) -> Self {
         Self {
             upstream: parts.upstream.clone(),
             discovery: parts.discovery.clone(),
             sets: parts.sets.clone(),
             max_object_bytes: parts.limits.max_object_bytes,
+            observer: Observer {
+                upstream: parts.upstream.clone(),
+                discovery: parts.discovery.clone(),
+                reviews,
+                refusals: Refusals::default(),
+            },
             local: Local::new(&parts),
             feeds: Feeds::start(parts),
         }
@@ -40,38 +57,77 @@ impl Router {
         self.feeds.report()
     }
 
-    pub async fn handle(&self, caller: Caller, request: Request<Body>) -> Response<Body> {
-        self.route(caller, request).await.unwrap_or_else(|status| {
-            count("refused");
-            reply(status)
-        })
+    pub fn refusals(&self) -> Vec<RefusalReport> {
+        self.observer.refusals.report()
+    }
+
+    pub async fn handle(&self, caller: Caller, mut request: Request<Body>) -> Response<Body> {
+        let view = &*self.sets.current();
+        let set = &match take_set(view, request.uri_mut()) {
+            Ok(set) => set,
+            Err(status) => return refuse(status),
+        };
+        let (method, uri) = (&request.method().clone(), &request.uri().clone());
+        let path = Path::parse(uri.path());
+        let response = self.route(caller, view, set, path.as_ref(), request).await;
+        let response = response.unwrap_or_else(refuse);
+        match &path {
+            Some(path) if caller == Caller::Own && Observer::is_refusal(&response) => {
+                let asked = Asked {
+                    view,
+                    set,
+                    method,
+                    uri,
+                    path,
+                };
+                Box::pin(self.observer.observe(asked, response)).await
+            }
+            _ => response,
+        }
     }
 
     async fn route(
         &self,
         caller: Caller,
+        view: &View,
+        set: &str,
+        path: Option<&Path>,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Status> {
-        let view = self.sets.current();
-        let set = &take_set(&view, request.uri_mut())?;
-        let path = Path::parse(request.uri().path());
-        self.confine(&view, set, request.uri().path(), path.as_ref())
-            .await?;
+        if let Some(status) = self.confine(view, set, request.uri().path(), path).await? {
+            return Ok(refuse_for(Cause::Confined, status));
+        }
+        // Held until the API server has answered.
+        let mut _permit = None;
+        if let Some(gate) = self.sets.write_gate() {
+            let check = read_only::Check {
+                upstream: &self.upstream,
+                discovery: &self.discovery,
+                caller,
+                max_object_bytes: self.max_object_bytes,
+            };
+            (request, _permit) = match Box::pin(check.admit(gate, set, request)).await? {
+                Ok(admitted) => admitted,
+                Err(status) => return Ok(refuse_for(Cause::Left, status)),
+            };
+        }
 
         let Some(path) = path else {
             return Ok(self.forward(caller, request).await);
         };
         let own = matches!(caller, Caller::Own);
         if own && request.method() == Method::GET && path.is_cluster_collection() {
-            return Box::pin(self.collection(&view, set, &path, request)).await;
+            return Box::pin(self.collection(view, set, path, request)).await;
         }
-        if own && review::is_review(request.method(), &path) {
+        if own && review::is_review(request.method(), path) {
             count("forwarded");
-            let review = review::handle(&self.upstream, &self.discovery, &view, set, request);
+            let reviews = self.observer.reviews;
+            let review =
+                review::handle(&self.upstream, &self.discovery, view, set, reviews, request);
             return Ok(Box::pin(review).await.unwrap_or_else(reply));
         }
         // Whoever writes, the watchers must not see the write overtaken.
-        let write = write::begin(&self.feeds, &path, &request);
+        let write = write::begin(&self.feeds, path, &request);
         let response = self.forward(caller, request).await;
         Ok(match write {
             Some(write) => write.follow(response, self.max_object_bytes),
@@ -137,16 +193,15 @@ impl Router {
         set: &str,
         raw_path: &str,
         path: Option<&Path>,
-    ) -> Result<(), Status> {
+    ) -> Result<Option<Status>, Status> {
         if !view.is_confining() {
-            return Ok(());
+            return Ok(None);
         }
         let resource = match path.filter(|path| path.namespace.is_some()) {
             Some(path) => self.resource(path).await?,
             None => None,
         };
-        view.confines(set, raw_path, resource.as_deref())
-            .map_or(Ok(()), Err)
+        Ok(view.confines(set, raw_path, resource.as_deref()))
     }
 
     async fn resource(&self, path: &Path) -> Result<Option<Arc<Resource>>, Status> {
@@ -159,6 +214,17 @@ impl Router {
         count("forwarded");
         forward(&self.upstream, caller, request).await
     }
+}
+
+fn refuse(status: Status) -> Response<Body> {
+    count("refused");
+    reply(status)
+}
+
+fn refuse_for(cause: Cause, status: Status) -> Response<Body> {
+    let mut response = refuse(status);
+    response.extensions_mut().insert(cause);
+    response
 }
 
 /// Cuts `/sets/NAME` off the path, and gives the set that the request is for.

@@ -1,6 +1,7 @@
 //! The namespace sets as they are now: the settings, kept up with their files and the cluster.
 
 mod confine;
+mod leave;
 mod namespaces;
 mod reload;
 mod settle;
@@ -17,10 +18,12 @@ use crate::{
     config::Options,
     upstream::{Discovery, Upstream},
 };
-pub use view::{Members, Scope, View};
+pub use confine::readings;
+pub use leave::{Destination, OnLeave, WriteGate, WritePermit};
+pub use view::{Members, Scope, View, spelt_resource};
 
 #[derive(Clone)]
-pub struct Sets(watch::Receiver<Arc<View>>);
+pub struct Sets(watch::Receiver<Arc<View>>, Option<WriteGate>);
 
 impl Sets {
     /// Returns once every set is known in full. They stay current while a clone or a subscriber lives.
@@ -29,7 +32,18 @@ impl Sets {
         upstream: &Upstream,
         discovery: &Discovery,
     ) -> anyhow::Result<Self> {
-        reload::start(options, upstream, discovery).await.map(Self)
+        Self::start_with(options, OnLeave::Allow, upstream, discovery).await
+    }
+
+    /// The same for a process that passes writes on.
+    pub async fn start_with(
+        options: &Options,
+        on_leave: OnLeave,
+        upstream: &Upstream,
+        discovery: &Discovery,
+    ) -> anyhow::Result<Self> {
+        let (views, gate) = reload::start(options, on_leave, upstream, discovery).await?;
+        Ok(Self(views, gate))
     }
 
     /// Wakes only when the view differs from the one before.
@@ -37,6 +51,11 @@ impl Sets {
         let mut views = self.0.clone();
         views.mark_unchanged();
         views
+    }
+
+    /// `None` unless namespaces that leave become read-only.
+    pub fn write_gate(&self) -> Option<&WriteGate> {
+        self.1.as_ref()
     }
 
     pub fn current(&self) -> Arc<View> {

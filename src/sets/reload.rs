@@ -16,6 +16,7 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use super::{
+    leave::{OnLeave, WriteGate},
     namespaces::Follower,
     settle::{POLL, Settler},
     view::{Directory, Members, View},
@@ -62,9 +63,10 @@ struct Active {
 
 pub async fn start(
     options: &Options,
+    on_leave: OnLeave,
     upstream: &Upstream,
     discovery: &Discovery,
-) -> anyhow::Result<watch::Receiver<Arc<View>>> {
+) -> anyhow::Result<(watch::Receiver<Arc<View>>, Option<WriteGate>)> {
     let (options, fallback) = (
         options.clone(),
         Fallback::from_env(Some(upstream.namespace())),
@@ -82,18 +84,21 @@ pub async fn start(
         METRICS.config_reloads.with_label_values(&[result]).reset();
     }
 
-    let (views, receiver) = watch::channel(Arc::new(view));
+    let view = Arc::new(view);
+    let gate = (on_leave == OnLeave::ReadOnly).then(|| WriteGate::new(view.clone()));
+    let (views, receiver) = watch::channel(view);
     let readings = poll(settler).context("cannot start the thread that polls the files")?;
     tokio::spawn(
         Reloader {
             cluster,
             active,
             views,
+            gate: gate.clone(),
             complaint: None,
         }
         .run(readings),
     );
-    Ok(receiver)
+    Ok((receiver, gate))
 }
 
 /// Polls on a thread of its own, so that a hung mount holds up neither requests nor the exit.
@@ -219,6 +224,7 @@ struct Reloader {
     cluster: Cluster,
     active: Active,
     views: watch::Sender<Arc<View>>,
+    gate: Option<WriteGate>,
     /// Why the files on disk are not in use, as last logged.
     complaint: Option<String>,
 }
@@ -233,7 +239,7 @@ impl Reloader {
         loop {
             tokio::select! {
                 () = self.views.closed() => return,
-                () = self.active.namespaces_changed() => self.publish(),
+                () = self.active.namespaces_changed() => self.publish().await,
                 Some(reading) = readings.recv() => {
                     self.complaint = None;
                     attempt = match reading {
@@ -250,7 +256,7 @@ impl Reloader {
                         _ => pending().boxed(),
                     };
                     match outcome {
-                        Ok(active) => self.accept(active),
+                        Ok(active) => self.accept(active).await,
                         Err(failure) => self.reject(&failure),
                     }
                 }
@@ -267,9 +273,9 @@ impl Reloader {
         })
     }
 
-    fn accept(&mut self, active: Active) {
+    async fn accept(&mut self, active: Active) {
         self.active = active;
-        self.publish();
+        self.publish().await;
         info!("reloaded the settings");
         METRICS.config_valid.set(1);
         METRICS.config_reloads.with_label_values(&["success"]).inc();
@@ -285,12 +291,15 @@ impl Reloader {
         }
     }
 
-    fn publish(&self) {
-        let view = self.active.view(&self.cluster.upstream);
+    async fn publish(&self) {
+        let view = Arc::new(self.active.view(&self.cluster.upstream));
         let old = self.views.borrow().clone();
-        if view != *old {
+        if view != old {
+            if let Some(gate) = &self.gate {
+                gate.move_to(view.clone()).await;
+            }
             log_changes(&old, &view);
-            self.views.send_replace(Arc::new(view));
+            self.views.send_replace(view);
         }
     }
 }

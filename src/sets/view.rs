@@ -95,6 +95,28 @@ impl View {
         Some(self.sets.get(set)?.members.clone())
     }
 
+    pub fn members_for(&self, set: &str, resource: &Resource) -> Option<&Members> {
+        Some(self.sets.get(set)?.members_for(resource))
+    }
+
+    /// The kinds of a set that have namespaces of their own.
+    pub(super) fn kinds_with_members(&self, set: &str) -> impl Iterator<Item = (&Pick, &Members)> {
+        let kinds = self.sets.get(set).into_iter().flat_map(|set| &set.kinds);
+        kinds.filter_map(|kind| Some((&kind.pick, kind.members.as_ref()?)))
+    }
+
+    /// The pod's or the context's.
+    pub fn own_namespace(&self) -> &str {
+        &self.own_namespace
+    }
+
+    /// Leader election lives beside the pod, wherever the set lies.
+    pub(super) fn is_own_lease(&self, namespace: &str, resource: &Resource) -> bool {
+        namespace == self.own_namespace
+            && resource.group == "coordination.k8s.io"
+            && resource.plural == "leases"
+    }
+
     /// `None` if there is no such set.
     pub fn scope(&self, set: &str, resource: &Resource) -> Option<Scope> {
         let set = self.sets.get(set)?;
@@ -146,11 +168,7 @@ impl View {
             let spelt = spelt_resource(&path);
             let is_same = |known: &&Resource| known.group == spelt.group && known.plural == spelt.plural;
             let resource = resource.filter(is_same).unwrap_or(&spelt);
-            // Leader election lives beside the pod, wherever the set lies.
-            let is_own_lease = namespace == self.own_namespace
-                && resource.group == "coordination.k8s.io"
-                && resource.plural == "leases";
-            if is_own_lease || set.members_for(resource).contains(namespace) {
+            if self.is_own_lease(namespace, resource) || set.members_for(resource).contains(namespace) {
                 return None;
             }
             Some(Status::forbidden(format!(
@@ -161,7 +179,7 @@ impl View {
 }
 
 /// As much of a resource as a path tells.
-fn spelt_resource(path: &Path) -> Resource {
+pub fn spelt_resource(path: &Path) -> Resource {
     Resource {
         group: path.group.clone(),
         plural: path.resource.clone(),
@@ -209,6 +227,18 @@ impl Members {
                     .iter()
                     .filter(|(name, labels)| matcher.matches(name.as_str(), labels));
                 Self::Named(Arc::new(matching.map(|(name, _)| name.clone()).collect()))
+            }
+        }
+    }
+
+    pub(super) fn union(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Named(ours), Self::Named(theirs)) => Self::Named(Arc::new(&**ours | &**theirs)),
+            (Self::All { except }, other) | (other, Self::All { except }) => {
+                let still_out = except.iter().filter(|name| !other.contains(name.as_str()));
+                Self::All {
+                    except: Arc::new(still_out.cloned().collect()),
+                }
             }
         }
     }

@@ -9,7 +9,7 @@ use http::Uri;
 use http_body_util::Empty;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 
-use crate::{feed::Report, upstream};
+use crate::{server::StatusPage, upstream};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -22,7 +22,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub async fn report(&self) -> anyhow::Result<Report> {
+    pub async fn status(&self) -> anyhow::Result<StatusPage> {
         let body = self.get("/status").await?;
         serde_json::from_slice(&body).with_context(|| {
             format!(

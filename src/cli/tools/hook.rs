@@ -43,7 +43,8 @@ impl Hook {
                 }
             }
             Moment::PreStop => {
-                while (self.admin.report().await?.feeds.iter()).any(|feed| feed.watchers > 0) {
+                while (self.admin.status().await?.report.feeds.iter()).any(|feed| feed.watchers > 0)
+                {
                     sleep(POLL).await;
                 }
                 sleep(LINGER).await;

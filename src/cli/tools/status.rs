@@ -7,7 +7,7 @@ use super::{
     admin::Admin,
     output::{self, Format, table},
 };
-use crate::feed::Report;
+use crate::{config::names::join, feed::Report, server::StatusPage};
 
 #[derive(Args)]
 pub struct Status {
@@ -21,12 +21,19 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self) -> anyhow::Result<()> {
-        let report = self.admin.report().await?;
+        let page = self.admin.status().await?;
+        let report = &page.report;
         match self.output {
-            Format::Json => output::print_json(&report),
-            Format::Table => {
-                output::print([sets(&report), feeds(&report), troubles(&report)].join("\n"))
-            }
+            Format::Json => output::print_json(&page),
+            Format::Table => output::print(
+                [
+                    sets(report),
+                    feeds(report),
+                    troubles(report),
+                    refusals(&page),
+                ]
+                .join("\n"),
+            ),
         }
     }
 }
@@ -85,6 +92,26 @@ fn troubles(report: &Report) -> String {
     });
     table(
         &["set", "resource", "namespace", "state", "for", "reason"],
+        rows,
+    )
+}
+
+fn refusals(page: &StatusPage) -> String {
+    if page.refusals.is_empty() {
+        return "No request or review was refused.\n".into();
+    }
+    let rows = page.refusals.iter().map(|refusal| {
+        vec![
+            refusal.of.clone(),
+            refusal.resource.clone(),
+            join(&refusal.verbs),
+            refusal.count.to_string(),
+            humantime::format_duration(Duration::from_secs(refusal.seconds_ago)).to_string(),
+            refusal.remedy.clone(),
+        ]
+    });
+    table(
+        &["refused", "resource", "verbs", "times", "ago", "remedy"],
         rows,
     )
 }

@@ -6,7 +6,7 @@ use super::*;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
-async fn review(client: &Client, attributes: Value) -> Value {
+pub async fn review(client: &Client, attributes: Value) -> Value {
     let question = json!({"spec": {"resourceAttributes": attributes}});
     let reply = client.post(REVIEWS, &question).await;
     assert_eq!(reply.status, 201, "{}", reply.text());
@@ -174,4 +174,64 @@ async fn kubectl_can_i_says_yes_only_through_nsmux() {
     assert_eq!(reply.header("content-type"), Some(PROTOBUF));
     assert!(reply.body.starts_with(b"k8s\0") && reply.text().contains("\x08\x01\x12"));
     assert!(reply.text().contains("nsmux merges deployments.apps"));
+}
+
+#[tokio::test]
+async fn with_all_verbs_a_right_counts_if_every_namespace_of_the_kind_has_it() {
+    let cluster = Cluster::shared().await;
+    let (account, [a, b]) = cluster.tenant(["a", "b"], &[]).await;
+    let everything = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
+    account.grant_rules(&[&a], json!([everything])).await;
+    let some = json!([
+        {"apiGroups": ["apps"], "resources": ["deployments/status"], "verbs": ["update"]},
+        {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["x"], "verbs": ["patch"]},
+    ]);
+    account.grant_rules(&[&b], some).await;
+    let config = json!({"defaultSet": "both", "sets": {
+        "both": {"namespaces": [a, b], "onForbidden": "skip", "kinds": {"secrets": {"namespaces": [a]}}},
+        "one": {"namespaces": [a]},
+        "all": {"allNamespaces": true},
+        "none": {"namespacePattern": "no-such-*"},
+    }});
+    account.grant_cluster(&[NAMESPACES], READ).await;
+    let config = new_file("config.json", &config.to_string());
+    let builder = Nsmux::builder(account.kubeconfig()).env("NSMUX_CONFIG", config);
+    let nsmux = builder.args(["--reviews", "all-verbs"]).start().await;
+
+    for (set, verb, resource, name, expected) in [
+        ("both", "get", "pods", "", true),
+        ("both", "delete", "pods", "", false),
+        ("both", "get", "pods/log", "", false),
+        ("both", "update", "deployments.apps/status", "", true),
+        ("both", "update", "deployments.apps", "", false),
+        ("both", "patch", "configmaps", "x", true),
+        ("both", "patch", "configmaps", "", false),
+        ("both", "delete", "secrets", "", true),
+        ("both", "list", "pods", "", true),
+        ("both", "get", "nodes", "", false),
+        ("one", "get", "pods/log", "", true),
+        ("one", "*", "pods", "", false),
+        ("one", "get", "*", "", false),
+        ("one", "get", "pods.*", "", false),
+        ("one", "get", "pods/*", "", false),
+        ("one", "get", "unknowns", "", false),
+        ("all", "get", "pods", "", false),
+        ("none", "get", "pods", "", false),
+    ] {
+        let (kind, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let (plural, group) = kind.split_once('.').unwrap_or((kind, ""));
+        let asked = json!({"verb": verb, "group": group, "resource": plural, "subresource": subresource, "name": name});
+        let status = review(&nsmux.client().under(&format!("/sets/{set}")), asked).await;
+        assert_eq!(
+            status["allowed"], expected,
+            "{set} {verb} {resource}: {status}"
+        );
+    }
+    let can_i = ["auth", "can-i", "delete", "pods", "-A"];
+    let said = run(&mut kubectl(nsmux.kubeconfig(), can_i)).await.stdout;
+    assert_eq!(
+        said,
+        format!("no - nsmux may not delete pods in namespace {b:?}\n")
+    );
 }

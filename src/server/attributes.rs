@@ -1,0 +1,62 @@
+//! What a request or an access review asks for.
+
+use http::{Method, Uri};
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Path;
+
+/// A right, in RBAC's terms: `ResourceAttributes`, in the order of its protobuf fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attributes {
+    pub namespace: String,
+    pub verb: String,
+    pub group: String,
+    pub version: String,
+    pub resource: String,
+    pub subresource: String,
+    pub name: String,
+}
+
+impl Attributes {
+    /// What the API server asks its authorizer about this request.
+    pub fn of_request(method: &Method, uri: &Uri, path: &Path) -> Self {
+        let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        let watch = query.find(|(name, _)| name == "watch");
+        let watch = watch.is_some_and(|(_, on)| on != "0" && !on.eq_ignore_ascii_case("false"));
+        let verb = match (method, &path.name) {
+            (&Method::POST, _) => "create",
+            (&Method::PUT, _) => "update",
+            (&Method::PATCH, _) => "patch",
+            (&Method::DELETE, Some(_)) => "delete",
+            (&Method::DELETE, None) => "deletecollection",
+            (_, name) if path.legacy_watch || (watch && name.is_none()) => "watch",
+            (_, Some(_)) => "get",
+            (_, None) => "list",
+        };
+        Self {
+            namespace: path.namespace.clone().unwrap_or_default(),
+            verb: verb.into(),
+            group: path.group.clone(),
+            version: path.version.clone(),
+            resource: path.resource.clone(),
+            subresource: path.subresource.clone().unwrap_or_default(),
+            name: path.name.clone().unwrap_or_default(),
+        }
+    }
+
+    pub fn is_list_or_watch(&self) -> bool {
+        matches!(self.verb.as_str(), "list" | "watch")
+    }
+
+    /// `deployments.apps/status`.
+    pub fn kind(&self) -> String {
+        let mut kind = self.resource.clone();
+        for (mark, part) in [(".", &self.group), ("/", &self.subresource)] {
+            if !part.is_empty() {
+                kind.extend([mark, part]);
+            }
+        }
+        kind
+    }
+}
