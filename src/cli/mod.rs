@@ -62,11 +62,13 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         .build()
         .context("cannot start threads")?;
     let outcome = runtime.block_on(async {
-        match command {
+        let outcome = match command {
             Command::Serve(serve) => serve.run().await,
             Command::Run(run) => run.run().await,
             Command::Tool(tool) => tool.run(Cli::command()).await,
-        }
+        };
+        crate::upstream::finish_saving_login().await;
+        outcome
     });
     // A name lookup or a credential plugin that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -64,6 +64,7 @@ impl Publisher {
                 Ok(()) = views.changed() => {}
                 () = tokio::time::sleep(POLL) => {}
             }
+            self.upstream.follow_login().await;
             let this = self.clone();
             let Ok(outcome) = tokio::task::spawn_blocking(move || this.refresh()).await else {
                 return;

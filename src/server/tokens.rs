@@ -10,9 +10,11 @@ use std::{
 use base64::prelude::*;
 use parking_lot::Mutex;
 use ring::digest::{Context, SHA256};
-use secrecy::ExposeSecret;
 
-use crate::{state::Folder, upstream::Upstream};
+use crate::{
+    state::Folder,
+    upstream::{Upstream, token_expiry},
+};
 
 pub const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 const REMEMBERED: &str = "token-digests.json";
@@ -23,7 +25,9 @@ const LINGER_SECONDS: u64 = 300;
 pub struct Tokens {
     /// Goes into each digest, so that a state folder carries no token over to another identity.
     scope: String,
-    fixed: Vec<String>,
+    own: String,
+    /// For the token in its kubeconfig, which a new login replaces.
+    upstream: Option<Upstream>,
     files: Vec<PathBuf>,
     /// Each token that was seen in a file, and when it ends. A client may go on using one long
     /// after the file has rotated, also across a restart of nsmux.
@@ -37,11 +41,11 @@ impl Tokens {
         // Under impersonation, nsmux's upstream token is someone else's identity.
         let upstream_tokens = Some(upstream).filter(|upstream| !upstream.impersonates());
         let file = upstream_tokens.and_then(Upstream::token_file);
-        let inline = upstream_tokens.and_then(Upstream::inline_token);
 
         let mut tokens = Self {
             scope: format!("{} {} {file:?}", upstream.url(), upstream.origin()),
-            fixed: Vec::new(),
+            own: String::new(),
+            upstream: upstream_tokens.cloned(),
             files: file
                 .into_iter()
                 .chain([Path::new(POD_TOKEN)])
@@ -50,14 +54,7 @@ impl Tokens {
             rotating: Mutex::new(remembered.unwrap_or_default()),
         };
         tokens.files.dedup();
-        let fixed = inline
-            .map(ExposeSecret::expose_secret)
-            .into_iter()
-            .chain([own]);
-        tokens.fixed = fixed
-            .filter(|token| !token.is_empty())
-            .map(|token| tokens.digest(token.as_bytes()))
-            .collect();
+        tokens.own = tokens.digest(own.as_bytes());
         Ok(tokens)
     }
 
@@ -69,7 +66,11 @@ impl Tokens {
                 .get(&digest)
                 .is_some_and(|end| *end > now())
         };
-        self.fixed.contains(&digest) || is_live() || {
+        let is_inline = || {
+            let inline = self.upstream.as_ref().and_then(Upstream::inline_token);
+            inline.is_some_and(|inline| self.digest(inline.as_bytes()) == digest)
+        };
+        self.own == digest || is_inline() || is_live() || {
             // The client may have seen a rotation first.
             self.read_files();
             is_live()
@@ -96,7 +97,7 @@ impl Tokens {
             let token = text.trim();
             if !token.is_empty() {
                 let lingering = (now / LINGER_SECONDS + 2) * LINGER_SECONDS;
-                let end = expiry(token).unwrap_or(lingering);
+                let end = token_expiry(token).unwrap_or(lingering);
                 self.rotating
                     .lock()
                     .insert(self.digest(token.as_bytes()), end);
@@ -112,15 +113,6 @@ impl Tokens {
         }
         BASE64_STANDARD.encode(digest.finish())
     }
-}
-
-/// A JWT's `exp`. The signature needs no check: the token comes from nsmux's own files.
-fn expiry(token: &str) -> Option<u64> {
-    let claims = BASE64_URL_SAFE_NO_PAD
-        .decode(token.split('.').nth(1)?)
-        .ok()?;
-    let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
-    claims.get("exp")?.as_u64()
 }
 
 fn now() -> u64 {
@@ -144,7 +136,8 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let tokens = Tokens {
             scope: String::new(),
-            fixed: Vec::new(),
+            own: String::new(),
+            upstream: None,
             files: vec![file.path().into()],
             rotating: Mutex::default(),
         };

@@ -1,24 +1,28 @@
 //! Opens byte streams to the API server: TCP, perhaps through a proxy, then TLS.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use http::Uri;
 use hyper_util::client::{
     legacy::connect::{
         HttpConnector,
         proxy::{SocksV5, Tunnel},
     },
-    proxy::matcher::{Intercept, Matcher},
+    proxy::matcher::Intercept,
 };
 use hyper_util::rt::TokioIo;
-use kube_client::{Config, client::ConfigExt};
-use rustls::{ClientConfig, pki_types::ServerName};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::{ServiceExt, service_fn};
 
-use super::BoxError;
+use super::{
+    body::BoxError,
+    kubeconfig::Cluster,
+    proxy::{self, bare_host},
+    tls::{ClientCertificate, Tls, Verifier},
+};
 
 /// Per attempt. The connector splits it over the addresses of a name.
 const TCP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,34 +50,11 @@ pub struct Stream {
     pub http2: bool,
 }
 
-/// One TLS identity, with the protocols that it offers for each purpose.
-#[derive(Clone)]
-pub struct Tls {
-    requests: Arc<ClientConfig>,
-    upgrade: Arc<ClientConfig>,
-}
-
-impl Tls {
-    pub fn new(config: ClientConfig) -> Self {
-        let offering = |protocols: &[&[u8]]| {
-            let mut config = config.clone();
-            config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
-            Arc::new(config)
-        };
-        Self {
-            requests: offering(&[b"h2", b"http/1.1"]),
-            upgrade: offering(&[b"http/1.1"]),
-        }
-    }
-
-    pub fn has_certificate(&self) -> bool {
-        self.requests.client_auth_cert_resolver.has_certs()
-    }
-}
-
 pub struct Dialer {
     server: Uri,
     server_name: ServerName<'static>,
+    /// `None` without TLS.
+    pub verifier: Option<Arc<Verifier>>,
     proxy: Option<Proxy>,
 }
 
@@ -84,18 +65,29 @@ enum Proxy {
 }
 
 impl Dialer {
-    pub fn new(config: &Config, proxy_url: Option<&str>) -> anyhow::Result<Self> {
-        let server = config.cluster_url.clone();
-        if !matches!(server.scheme_str(), Some("http" | "https")) {
-            bail!("the server's URL must begin with https:// or http://");
-        }
-        let name = config.tls_server_name.as_deref();
-        let name = name.filter(|name| !name.is_empty());
+    pub fn new(cluster: &Cluster) -> anyhow::Result<Self> {
+        let (url, name) = (&cluster.url, cluster.server_name.as_deref());
+        let verifier = cluster.is_tls().then(|| Verifier::new(&cluster.trust));
+        let verifier = verifier.transpose().context("certificate-authority")?;
+        let proxy = proxy::choose(url, cluster.proxy_url.as_deref())?;
+        let port = proxy::port(url).unwrap_or_default();
+        let (scheme, host) = (
+            url.scheme_str().unwrap_or_default(),
+            url.host().unwrap_or_default(),
+        );
         Ok(Self {
-            server_name: server_name(name.unwrap_or(bare_host(&server)))?,
-            proxy: Proxy::choose(&server, proxy_url)?,
-            server,
+            // Proxies assume port 443 for any scheme.
+            server: format!("{scheme}://{host}:{port}").parse()?,
+            server_name: server_name(name.unwrap_or(bare_host(url)))?,
+            proxy: proxy.map(|to| Proxy::new(to, cluster)).transpose()?,
+            verifier,
         })
+    }
+
+    /// `None` if the server has no TLS.
+    pub fn tls(&self, certificate: Option<&ClientCertificate>) -> anyhow::Result<Option<Tls>> {
+        let tls = |verifier| Tls::new(verifier, certificate);
+        self.verifier.clone().map(tls).transpose()
     }
 
     pub fn uses_proxy(&self) -> bool {
@@ -108,8 +100,8 @@ impl Dialer {
             return Ok(Stream { io, http2: false });
         };
         let config = match purpose {
-            Purpose::Requests => &tls.requests,
-            Purpose::Upgrade => &tls.upgrade,
+            Purpose::Requests => &tls.any_http,
+            Purpose::Upgrade => &tls.http1,
         };
         let stream = TlsConnector::from(config.clone())
             .connect(self.server_name.clone(), io)
@@ -148,39 +140,16 @@ impl Dialer {
 }
 
 impl Proxy {
-    /// As in client-go: `proxy-url` always applies; the variables spare loopback and NO_PROXY.
-    fn choose(server: &Uri, proxy_url: Option<&str>) -> anyhow::Result<Option<Self>> {
-        const SCHEMES: &str = "a proxy's URL must begin with http://, https:// or socks5://";
-        let proxy = match proxy_url {
-            Some(url) => {
-                let matcher = Matcher::builder().all(url).build();
-                Some(matcher.intercept(server).context(SCHEMES)?)
-            }
-            None if is_loopback(bare_host(server)) => None,
-            None => {
-                let variable = |name: &str| {
-                    let value = std::env::var(name).ok().filter(|value| !value.is_empty());
-                    value.unwrap_or_else(|| std::env::var(name.to_lowercase()).unwrap_or_default())
-                };
-                let matcher = Matcher::builder()
-                    .http(variable("HTTP_PROXY"))
-                    .https(variable("HTTPS_PROXY"))
-                    .no(variable("NO_PROXY"));
-                matcher.build().intercept(server)
-            }
-        };
-        let Some(proxy) = proxy else { return Ok(None) };
-        Ok(Some(match proxy.uri().scheme_str() {
+    fn new(proxy: Intercept, cluster: &Cluster) -> anyhow::Result<Self> {
+        Ok(match proxy.uri().scheme_str() {
             Some("http") => Self::Http(proxy),
             Some("https") => {
-                // With no CA given, kube trusts what the system does.
-                let trust = Config::new(proxy.uri().clone()).rustls_client_config();
-                let trust = trust.map_err(|error| anyhow!("cannot verify the proxy: {error}"))?;
-                Self::Https(proxy, Arc::new(trust).into())
+                let verifier = Verifier::for_proxy(&cluster.trust);
+                let verifier = verifier.context("the proxy's certificate authority")?;
+                Self::Https(proxy, Tls::new(verifier, None)?.http1.into())
             }
-            Some("socks5" | "socks5h") => Self::Socks(proxy),
-            _ => bail!(SCHEMES),
-        }))
+            _ => Self::Socks(proxy),
+        })
     }
 }
 
@@ -220,17 +189,4 @@ async fn secure(
 
 fn server_name(name: &str) -> anyhow::Result<ServerName<'static>> {
     ServerName::try_from(name.to_owned()).map_err(|_| anyhow!("{name:?} is not a host name"))
-}
-
-/// The host, without the brackets of an IPv6 address.
-pub fn bare_host(uri: &Uri) -> &str {
-    uri.host().unwrap_or_default().trim_matches(['[', ']'])
-}
-
-/// Whether a host, without port or brackets, can only mean this machine.
-pub fn is_loopback(host: &str) -> bool {
-    match host.parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback(),
-        Err(_) => host.eq_ignore_ascii_case("localhost"),
-    }
 }

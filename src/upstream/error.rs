@@ -31,6 +31,20 @@ impl SendError {
         Self::Unreachable(format!("{cause:#}").into())
     }
 
+    /// The message, without its mention of the API server.
+    pub(super) fn cause(&self) -> String {
+        match self {
+            Self::Unreachable(cause) | Self::Lost(cause) => cause.to_string(),
+            other => other.to_string(),
+        }
+    }
+
+    /// Whether the server ended the TLS handshake, as one does that refuses a client certificate.
+    pub(super) fn is_tls_alert(&self) -> bool {
+        // Under TLS 1.3 the alert comes through h2 or hyper, and h2 keeps only an error's text.
+        self.cause().contains("received fatal alert")
+    }
+
     /// Only the 429 has a Retry-After: that header makes client-go repeat a write.
     pub fn status(&self) -> Status {
         let message = self.to_string();

@@ -1,46 +1,43 @@
 //! The way to the API server: credentials, connections and discovery.
 
 mod body;
-mod credentials;
 mod dial;
 mod discovery;
 mod error;
+mod kubeconfig;
 mod liveness;
+mod login;
 mod multiplexed;
 mod pool;
+mod proxy;
 mod replay;
 mod source;
+mod tls;
 
-use std::{
-    net::SocketAddr,
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
-use anyhow::Context;
-use base64::prelude::*;
+use anyhow::Context as _;
 use http::{
     HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{ACCEPT, AUTHORIZATION, UPGRADE, USER_AGENT},
     request::Parts,
 };
 use http_body::Body as _;
-use kube_client::Config;
-use parking_lot::RwLock;
-use secrecy::SecretString;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub use self::{
     body::{Body, BoxError, Holding, boxed, empty, full, read},
-    dial::is_loopback,
     discovery::Discovery,
     error::SendError,
-    source::{OWN_EXTENSION, Options},
+    kubeconfig::{Context, OWN_EXTENSION},
+    login::{finish_saving_login, token_expiry},
+    proxy::is_loopback,
+    source::Options,
+    tls::certificate_pem,
 };
 use self::{
-    credentials::Credentials,
     dial::{Dialer, Purpose},
+    login::Login,
     pool::Pool,
     source::Source,
 };
@@ -54,8 +51,6 @@ use crate::{
 
 /// How long a request waits for room under --max-upstream-requests.
 const PERMIT_WAIT: Duration = Duration::from_secs(1);
-/// The least time between two reloads of the credentials, each of which may run a plugin.
-const RENEWAL_PAUSE: Duration = Duration::from_secs(2);
 const AGENT: &str = concat!("nsmux/", env!("CARGO_PKG_VERSION"));
 
 /// Whom the API server is to see.
@@ -71,15 +66,9 @@ pub enum Identity {
 pub struct Upstream(Arc<Inner>);
 
 struct Inner {
-    config: Arc<Config>,
-    origin: String,
-    written_by_nsmux: bool,
-    /// The server's URL, without a trailing slash.
-    base: String,
+    source: Arc<Source>,
     dialer: Arc<Dialer>,
-    own: RwLock<Arc<Own>>,
-    /// When the credentials were last reloaded; held during a reload.
-    renewed: tokio::sync::Mutex<Option<Instant>>,
+    login: Arc<Login>,
     /// The API server prefers a client certificate to a token, so callers' tokens travel over
     /// connections that present none.
     anonymous: Arc<Pool>,
@@ -87,32 +76,22 @@ struct Inner {
     max_requests: usize,
 }
 
-/// Credentials, and the connections that were made with them.
-struct Own {
-    credentials: Credentials,
-    pool: Arc<Pool>,
-}
-
 impl Upstream {
     /// Loads the settings and the credentials. The first request makes the first connection.
     pub async fn connect(options: &Options, limits: &Limits) -> anyhow::Result<Self> {
-        let source = Source::load(options).await?;
-        let unusable = || format!("cannot use {}", source.origin);
-        let config = Arc::new(source.config);
-        let dialer = Dialer::new(&config, source.proxy_url.as_deref()).with_context(unusable)?;
+        let source = Arc::new(Source::load(options)?);
+        let dialer = Dialer::new(&source.cluster).with_context(|| match &source.context {
+            Some(context) => format!(
+                "cannot use {}: cluster {:?}",
+                source.origin, context.cluster
+            ),
+            None => format!("cannot use {}", source.origin),
+        })?;
         let dialer = Arc::new(dialer);
-        let credentials = Credentials::load(config.clone()).await;
-        let credentials = credentials.with_context(unusable)?;
-        let anonymous = credentials::anonymous_tls(&config).with_context(unusable)?;
-        let pool = Pool::new(dialer.clone(), credentials.tls.clone());
         Ok(Self(Arc::new(Inner {
-            base: base_url(&config.cluster_url),
-            config,
-            origin: source.origin,
-            written_by_nsmux: source.written_by_nsmux,
-            own: RwLock::new(Arc::new(Own { credentials, pool })),
-            renewed: Default::default(),
-            anonymous: Pool::new(dialer.clone(), anonymous),
+            login: Login::start(source.clone(), dialer.clone()).await?,
+            source,
+            anonymous: Pool::new(dialer.clone(), dialer.tls(None)?),
             dialer,
             permits: Semaphore::new(limits.max_upstream_requests.min(Semaphore::MAX_PERMITS)),
             max_requests: limits.max_upstream_requests,
@@ -121,65 +100,72 @@ impl Upstream {
 
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn namespace(&self) -> &str {
-        &self.0.config.default_namespace
+        &self.0.source.namespace
     }
 
+    /// The kubeconfig's context; `None` in a pod.
+    #[expect(dead_code)]
+    pub fn context(&self) -> Option<&Context> {
+        self.0.source.context.as_ref()
+    }
+
+    /// The namespaces of all of the kubeconfig's contexts for this cluster.
+    #[expect(dead_code)]
+    pub fn context_namespaces(&self) -> &BTreeSet<String> {
+        &self.0.source.context_namespaces
+    }
+
+    /// The server's URL, without a trailing slash.
     pub fn url(&self) -> &str {
-        &self.0.base
+        &self.0.source.cluster.base
     }
 
     /// Where the settings came from: a kubeconfig's path, or the pod.
     pub fn origin(&self) -> &str {
-        &self.0.origin
+        &self.0.source.origin
     }
 
     /// As last negotiated. Before the first connection, TLS is taken to mean HTTP/2.
     pub fn speaks_http2(&self) -> bool {
-        let own = self.own();
-        own.pool
-            .speaks_http2()
-            .unwrap_or(own.credentials.tls.is_some())
+        let negotiated = self.0.login.latest().pool.speaks_http2();
+        negotiated.unwrap_or(self.0.source.cluster.is_tls())
     }
 
     /// Whether nsmux's own identity is an impersonated one.
     pub fn impersonates(&self) -> bool {
-        !self.own().credentials.impersonation().is_empty()
+        !self.0.source.user.impersonation.is_empty()
     }
 
     /// The file from which nsmux reads its token, if any.
     pub fn token_file(&self) -> Option<&Path> {
-        credentials::token_file(&self.0.config.auth_info)
+        self.0.source.user.token_file.as_deref()
     }
 
-    /// The token written in the kubeconfig, if that is what nsmux presents.
-    pub fn inline_token(&self) -> Option<&SecretString> {
-        let token = self.0.config.auth_info.token.as_ref();
-        token.filter(|_| self.token_file().is_none())
+    /// The token written in the kubeconfig, if that is what nsmux presents now.
+    pub fn inline_token(&self) -> Option<String> {
+        let user = &self.0.login.latest().user;
+        user.token.clone().filter(|_| user.token_file.is_none())
+    }
+
+    /// Takes up a new login, which otherwise waits for the next request.
+    pub async fn follow_login(&self) {
+        self.0.login.follow_files().await;
     }
 
     /// The cluster's CA certificates as PEM; empty if the system's are used.
     pub fn ca_pem(&self) -> String {
-        let file = self.0.config.root_cert_file.as_ref();
-        if let Some(Ok(pem)) = file.map(std::fs::read_to_string) {
-            return pem;
-        }
-        let certificates = self.0.config.root_cert.iter().flatten();
-        certificates.map(|der| certificate_pem(der)).collect()
+        let given = self.0.dialer.verifier.iter().flat_map(|it| it.given());
+        given.map(|der| certificate_pem(&der)).collect()
     }
 
     /// Whether the settings lead back to an nsmux that listens on `listener`, or to any other.
     pub async fn is_nsmux(&self, listener: SocketAddr) -> bool {
-        let url = &self.0.config.cluster_url;
-        let default_port = if url.scheme_str() == Some("https") {
-            443
-        } else {
-            80
-        };
-        let port = url.port_u16().unwrap_or(default_port);
-        if self.0.written_by_nsmux || port != listener.port() || self.0.dialer.uses_proxy() {
-            return self.0.written_by_nsmux;
+        let (cluster, port) = (&self.0.source.cluster, listener.port());
+        let is_elsewhere = proxy::port(&cluster.url) != Some(port) || self.0.dialer.uses_proxy();
+        if cluster.written_by_nsmux || is_elsewhere {
+            return cluster.written_by_nsmux;
         }
-        let addresses = tokio::net::lookup_host((dial::bare_host(url), port)).await;
+        let addresses = tokio::net::lookup_host((proxy::bare_host(&cluster.url), port)).await;
         addresses.into_iter().flatten().any(|address| {
             let (server, own) = (address.ip().to_canonical(), listener.ip());
             server == own
@@ -216,13 +202,13 @@ impl Upstream {
             && body.is_end_stream()
             && purpose(&head) == Purpose::Requests;
         let spare = is_read.then(|| head.clone());
-        match (self.attempt(identity, head, body).await, spare) {
-            (Err(SendError::Lost(_)) | Ok(Reply { renewed: true, .. }), Some(head)) => {
-                self.attempt(identity, head, empty()).await
+        let reply = self.attempt(identity, head, body).await?;
+        match spare {
+            Some(head) if reply.renewed || matches!(reply.outcome, Err(SendError::Lost(_))) => {
+                self.attempt(identity, head, empty()).await?.outcome
             }
-            (reply, _) => reply,
+            _ => reply.outcome,
         }
-        .map(|reply| reply.response)
     }
 
     async fn attempt(
@@ -233,56 +219,25 @@ impl Upstream {
     ) -> Result<Reply, SendError> {
         let purpose = purpose(&head);
         if identity == Identity::Caller {
-            let response = self.0.anonymous.send(head, body, purpose).await?;
             return Ok(Reply {
-                response,
+                outcome: self.0.anonymous.send(head, body, purpose).await,
                 renewed: false,
             });
         }
-        let own = self.own();
-        let authorization = own.credentials.authorization().await;
-        let authorization =
-            authorization.map_err(|error| SendError::Credentials(format!("{error:#}").into()))?;
-        match &authorization {
+        let login = &self.0.login;
+        let session = login.current().await?;
+        match session.authorization() {
             Some(value) => head.headers.insert(AUTHORIZATION, value.clone()),
             None => head.headers.remove(AUTHORIZATION),
         };
-        head.headers.extend(own.credentials.impersonation().clone());
-        let response = own.pool.send(head, body, purpose).await?;
-        let renewed = response.status() == StatusCode::UNAUTHORIZED
-            && Box::pin(self.renew(&own, authorization)).await;
-        Ok(Reply { response, renewed })
-    }
-
-    /// Reloads the credentials after a 401, and tells whether they may differ from the refused.
-    async fn renew(&self, refused: &Arc<Own>, authorization: Option<HeaderValue>) -> bool {
-        let mut renewed = self.0.renewed.lock().await;
-        let is_due = renewed.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE);
-        if is_due && Arc::ptr_eq(refused, &self.own()) {
-            // Set before and after: this request may be cancelled, and a plugin may be slow.
-            *renewed = Some(Instant::now());
-            let loaded = Credentials::load(self.0.config.clone()).await;
-            *renewed = Some(Instant::now());
-            match loaded {
-                Ok(credentials) => {
-                    // A certificate is bound to its connections; a token is not.
-                    let pool =
-                        if credentials.has_certificate() || refused.credentials.has_certificate() {
-                            Pool::new(self.0.dialer.clone(), credentials.tls.clone())
-                        } else {
-                            refused.pool.clone()
-                        };
-                    *self.0.own.write() = Arc::new(Own { credentials, pool });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot reload the credentials after a 401: {error:#}")
-                }
-            }
-        }
-        drop(renewed);
-        let own = self.own();
-        !Arc::ptr_eq(&own.pool, &refused.pool)
-            || (own.credentials.authorization().await).is_ok_and(|now| now != authorization)
+        head.headers.extend(session.user.impersonation.clone());
+        let outcome = session.pool.send(head, body, purpose).await;
+        let is_refused = match &outcome {
+            Ok(response) => response.status() == StatusCode::UNAUTHORIZED,
+            Err(error) => session.has_certificate() && error.is_tls_alert(),
+        };
+        let renewed = is_refused && login.replace(&session).await;
+        Ok(Reply { outcome, renewed })
     }
 
     async fn permit(&self) -> Result<SemaphorePermit<'_>, SendError> {
@@ -295,24 +250,20 @@ impl Upstream {
         }
     }
 
-    fn own(&self) -> Arc<Own> {
-        self.0.own.read().clone()
-    }
-
     fn absolute(&self, uri: &Uri) -> Result<Uri, SendError> {
         // Anything but a path could change the host that the credentials go to.
         let path = uri.path_and_query().map(|path| path.as_str());
         let Some(path) = path.filter(|path| path.starts_with('/')) else {
             return Err(SendError::Malformed("its target is not a path".into()));
         };
-        Uri::try_from([&self.0.base, path].concat())
+        Uri::try_from([self.url(), path].concat())
             .map_err(|error| SendError::Malformed(error.to_string().into()))
     }
 }
 
 struct Reply {
-    response: Response<Body>,
-    /// The reply is a 401, and nsmux has other credentials by now.
+    outcome: Result<Response<Body>, SendError>,
+    /// The server refused the credentials, and nsmux has others by now.
     renewed: bool,
 }
 
@@ -322,20 +273,4 @@ fn purpose(head: &Parts) -> Purpose {
     } else {
         Purpose::Requests
     }
-}
-
-/// Scheme, host, port and path prefix. A password in the URL is left out.
-fn base_url(url: &Uri) -> String {
-    let scheme = url.scheme_str().unwrap_or("https");
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    let host = authority.rsplit('@').next().unwrap_or(authority);
-    format!("{scheme}://{host}{}", url.path().trim_end_matches('/'))
-}
-
-pub fn certificate_pem(der: &[u8]) -> String {
-    let lines: String = (der
-        .chunks(48)
-        .map(|line| BASE64_STANDARD.encode(line) + "\n"))
-    .collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }

@@ -21,11 +21,12 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     body::{Body, boxed},
-    dial::{Dialer, Io, Purpose, Tls},
+    dial::{Dialer, Io, Purpose},
     error::{Failure, SendError},
     liveness::Redial,
     multiplexed::{Multiplexed, Slot},
     replay::Replay,
+    tls::Tls,
 };
 use crate::telemetry::{Share, metrics::METRICS};
 
@@ -52,6 +53,7 @@ pub struct Pool {
     tls: Option<Tls>,
     state: Mutex<State>,
     parallel_dials: Semaphore,
+    logs_outages: bool,
 }
 
 #[derive(Default)]
@@ -79,11 +81,21 @@ enum Opened {
 
 impl Pool {
     pub fn new(dialer: Arc<Dialer>, tls: Option<Tls>) -> Arc<Self> {
+        Self::start(dialer, tls, true)
+    }
+
+    /// For a server other than the API server. Its caller reports failures.
+    pub fn quiet(dialer: Arc<Dialer>, tls: Option<Tls>) -> Arc<Self> {
+        Self::start(dialer, tls, false)
+    }
+
+    fn start(dialer: Arc<Dialer>, tls: Option<Tls>, logs_outages: bool) -> Arc<Self> {
         let pool = Arc::new(Self {
             dialer,
             tls,
             state: Mutex::default(),
             parallel_dials: Semaphore::new(MAX_PARALLEL_DIALS),
+            logs_outages,
         });
         tokio::spawn(close_idle(Arc::downgrade(&pool)));
         pool
@@ -272,11 +284,8 @@ impl Pool {
                 }
             }
             Err(error) => {
-                if state
-                    .outage
-                    .replace((error.clone(), Instant::now()))
-                    .is_none()
-                {
+                let earlier = state.outage.replace((error.clone(), Instant::now()));
+                if earlier.is_none() && self.logs_outages {
                     tracing::warn!("{error}");
                 }
             }

@@ -1,21 +1,20 @@
 //! Finds the API server and the credentials: in a kubeconfig, or in the pod.
 
 use std::{
-    env,
-    io::IsTerminal,
+    collections::BTreeSet,
+    env, fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context as _, bail, ensure};
 use clap::Args;
-use kube_client::{
-    Config,
-    config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
-use secrecy::{ExposeSecret, SecretString};
 
-/// Names the cluster extension that marks a kubeconfig as written by nsmux.
-pub const OWN_EXTENSION: &str = "nsmux";
+use super::{
+    kubeconfig::{Cluster, Context, Kubeconfig, User, unusable},
+    tls::{Pem, Trust},
+};
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 #[derive(Args, Clone, Debug, Default)]
 #[group(id = "upstream")]
@@ -31,167 +30,137 @@ pub struct Options {
 }
 
 pub struct Source {
-    pub config: Config,
+    /// The files that may change: none in a pod, or if one is a pipe, as from `<(...)`.
+    pub files: Vec<PathBuf>,
     /// Where the settings came from, for messages.
     pub origin: String,
-    /// The cluster's `proxy-url`. `Config` mixes that up with HTTPS_PROXY and ignores NO_PROXY.
-    pub proxy_url: Option<String>,
-    pub written_by_nsmux: bool,
+    /// `None` in a pod.
+    pub context: Option<Context>,
+    pub namespace: String,
+    pub cluster: Cluster,
+    /// As at the start.
+    pub user: User,
+    /// The namespaces of the kubeconfig's contexts for this cluster.
+    pub context_namespaces: BTreeSet<String>,
 }
 
 impl Source {
-    pub async fn load(options: &Options) -> anyhow::Result<Self> {
-        let files = match &options.kubeconfig {
-            Some(file) => vec![file.clone()],
-            None => default_files()?,
+    pub fn load(options: &Options) -> anyhow::Result<Self> {
+        let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let mut files: Vec<PathBuf> = match (&options.kubeconfig, &listed) {
+            (Some(file), _) => {
+                fs::metadata(file).with_context(|| unusable(file))?;
+                vec![file.clone()]
+            }
+            (None, Some(list)) => env::split_paths(list).collect(),
+            (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
         };
-        if files.is_empty() {
-            return match &options.context {
-                Some(context) => {
-                    bail!("--context {context} needs a kubeconfig, and none was found")
-                }
-                None => Self::from_pod(),
-            };
-        }
-        let origin = format!("kubeconfig {}", names(&files));
-        Self::from_files(&files, options.context.clone(), origin.clone())
-            .await
-            .with_context(|| format!("cannot use {origin}"))
-    }
+        files.retain(|file| file.exists());
+        let kubeconfig = Kubeconfig::read(&files)?;
+        let name = options.context.as_deref().filter(|name| !name.is_empty());
 
-    fn from_pod() -> anyhow::Result<Self> {
-        if env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-            bail!(
-                "no kubeconfig was found and this is not a pod: pass --kubeconfig or set KUBECONFIG"
-            );
-        }
-        let mut config = Config::incluster().map_err(|error| {
-            anyhow!("cannot use the pod's service account: {error}; is its token mounted?")
-        })?;
-        config.default_namespace = config.default_namespace.trim().to_owned();
-        Ok(Self {
-            config,
-            origin: "the pod's service account".into(),
-            proxy_url: None,
-            written_by_nsmux: false,
-        })
-    }
-
-    async fn from_files(
-        files: &[PathBuf],
-        context: Option<String>,
-        origin: String,
-    ) -> anyhow::Result<Self> {
-        let kubeconfig = files
-            .iter()
-            .try_fold(Kubeconfig::default(), |merged, file| {
-                merged.merge(Kubeconfig::read_from(file)?)
-            })
-            .map_err(explain)?;
-        let name = context
-            .filter(|name| !name.is_empty())
-            .or_else(|| kubeconfig.current_context.clone())
-            .filter(|name| !name.is_empty())
-            .context("it has no current context; pass --context")?;
-        let found = kubeconfig.contexts.iter().find(|named| named.name == name);
-        let Some(context) = found.and_then(|named| named.context.as_ref()) else {
-            let known: Vec<_> = kubeconfig.contexts.iter().map(|c| &c.name).collect();
-            bail!("it has no context {name:?}, only {known:?}");
-        };
-        // kube would go on anonymously, and every request would fail with a puzzling 403.
-        if let Some(user) = context.user.as_ref().filter(|user| !user.is_empty())
-            && !kubeconfig
-                .auth_infos
-                .iter()
-                .any(|named| &named.name == user)
+        let is_unchosen = options.kubeconfig.is_none() && name.is_none();
+        if is_unchosen
+            && kubeconfig.is_empty()
+            && let Ok(host) = env::var("KUBERNETES_SERVICE_HOST")
         {
-            bail!("context {name:?} names the user {user:?}, which is not defined");
+            return Self::from_pod(&host).context("cannot use the pod's service account");
         }
-        let cluster = kubeconfig
-            .clusters
-            .iter()
-            .find(|named| named.name == context.cluster)
-            .and_then(|named| named.cluster.clone())
-            .unwrap_or_default();
-
-        let options = KubeConfigOptions {
-            context: Some(name),
-            ..Default::default()
-        };
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &options)
-            .await
-            .map_err(explain)?;
-        if config.default_namespace.is_empty() {
-            config.default_namespace = "default".into();
-        }
-        if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
-            bail!("its certificate authority holds no PEM certificate");
-        }
-        if cluster.certificate_authority_data.is_none() {
-            // Makes kube read the file again when the CA rotates.
-            config.root_cert_file = cluster.certificate_authority.map(PathBuf::from);
-        }
-        config.auth_info.token = tidy_token(config.auth_info.token.take())?;
-        // Piped input belongs to the command that nsmux runs, not to a plugin.
-        if let Some(exec) = &mut config.auth_info.exec
-            && !std::io::stdin().is_terminal()
-        {
-            exec.interactive_mode = Some(ExecInteractiveMode::Never);
-        }
-        let mut extensions = cluster.extensions.iter().flatten();
-        Ok(Self {
-            config,
-            origin,
-            proxy_url: cluster.proxy_url.filter(|url| !url.is_empty()),
-            written_by_nsmux: extensions.any(|extension| extension.name == OWN_EXTENSION),
-        })
-    }
-}
-
-/// The files that kubectl would read. Like kubectl, it skips missing entries of KUBECONFIG.
-fn default_files() -> anyhow::Result<Vec<PathBuf>> {
-    let Some(list) = env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
-        let file = env::home_dir().map(|home| home.join(".kube/config"));
-        return Ok(file.into_iter().filter(|file| file.exists()).collect());
-    };
-    let files: Vec<_> = env::split_paths(&list).filter(|f| f.exists()).collect();
-    if files.is_empty() {
-        bail!(
-            "KUBECONFIG names {}, which does not exist: unset it or pass --kubeconfig",
-            Path::new(&list).display()
-        );
-    }
-    Ok(files)
-}
-
-/// kube panics on a token that cannot be a header, as one with a YAML block's last newline.
-fn tidy_token(token: Option<SecretString>) -> anyhow::Result<Option<SecretString>> {
-    let token = token
-        .as_ref()
-        .map_or("", |token| token.expose_secret().trim());
-    if token.contains(|c: char| c.is_ascii_control()) {
-        bail!("its token holds more than one line");
-    }
-    Ok((!token.is_empty()).then(|| token.into()))
-}
-
-fn names(files: &[PathBuf]) -> String {
-    let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-    names.join(":")
-}
-
-fn explain(error: KubeconfigError) -> anyhow::Error {
-    match error {
-        KubeconfigError::ReadConfig(error, _) => error.into(),
-        // The parser quotes the lines around a mistake, and those may hold a token.
-        KubeconfigError::Parse(error) => match error.location() {
-            Some(at) => anyhow!(
-                "it is malformed at line {}, column {}",
-                at.line(),
-                at.column()
+        match (files.is_empty(), listed, name) {
+            (false, ..) => Self::from_files(files, &kubeconfig, name),
+            (_, Some(list), _) => bail!(
+                "KUBECONFIG names {}, which does not exist: unset it or pass --kubeconfig",
+                list.display()
             ),
-            None => anyhow!("it is malformed"),
-        },
-        error => anyhow!("{error}"),
+            (_, _, Some(name)) => bail!("--context {name} needs a kubeconfig, and none was found"),
+            _ => bail!(
+                "no kubeconfig was found and this is not a pod: pass --kubeconfig or set KUBECONFIG"
+            ),
+        }
+    }
+
+    fn from_pod(host: &str) -> anyhow::Result<Self> {
+        let port = env::var("KUBERNETES_SERVICE_PORT").context("KUBERNETES_SERVICE_PORT")?;
+        let server = match host.contains(':') {
+            true => format!("https://[{host}]:{port}"),
+            false => format!("https://{host}:{port}"),
+        };
+        let folder = Path::new(SERVICE_ACCOUNT);
+        let namespace = fs::read_to_string(folder.join("namespace"))
+            .with_context(|| format!("is its token mounted at {SERVICE_ACCOUNT}?"))?;
+        let trust = Trust::Only(Pem::File(folder.join("ca.crt")));
+        Ok(Self {
+            files: Vec::new(),
+            origin: "the pod's service account".into(),
+            context: None,
+            namespace: namespace.trim().into(),
+            cluster: Cluster::new(server.trim_end_matches(":443"), trust)
+                .context("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT")?,
+            user: User {
+                token_file: Some(folder.join("token")),
+                ..User::default()
+            },
+            context_namespaces: BTreeSet::new(),
+        })
+    }
+
+    fn from_files(
+        files: Vec<PathBuf>,
+        kubeconfig: &Kubeconfig,
+        name: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+        let origin = format!("kubeconfig {}", names.join(":"));
+        let Some(name) = name.or(kubeconfig.current_context.as_deref()) else {
+            bail!("cannot use {origin}: it has no current context; pass --context");
+        };
+        let Some(context) = kubeconfig.context(name).transpose()? else {
+            let known = kubeconfig.context_names();
+            bail!("cannot use {origin}: it has no context {name:?}, only {known:?}");
+        };
+        let cluster = kubeconfig.cluster(&context)?;
+        let given = kubeconfig.user(&context)?;
+        let user = presented(&given, &cluster);
+        if user != given {
+            let server = &cluster.base;
+            tracing::warn!("{server} is not https://, so like kubectl nsmux sends no credentials");
+        }
+        let can_change = files.iter().all(|file| file.is_file());
+        Ok(Self {
+            files: if can_change { files } else { Vec::new() },
+            origin,
+            namespace: context.namespace.as_deref().unwrap_or("default").into(),
+            context_namespaces: kubeconfig.namespaces_on(&cluster),
+            context: Some(context),
+            cluster,
+            user,
+        })
+    }
+
+    /// The user as the files have it now. Credentials that are meant for another cluster or
+    /// another identity are an error.
+    pub fn reread_user(&self) -> anyhow::Result<User> {
+        let Some(first) = self.context.as_ref().filter(|_| !self.files.is_empty()) else {
+            return Ok(self.user.clone());
+        };
+        let (kubeconfig, name) = (Kubeconfig::read(&self.files)?, &first.name);
+        let context = kubeconfig.context(name).transpose()?;
+        let context = context.with_context(|| format!("context {name:?} is gone"))?;
+        let cluster = kubeconfig.cluster(&context)?;
+        let user = presented(&kubeconfig.user(&context)?, &cluster);
+        ensure!(
+            (&cluster.base, &cluster.trust) == (&self.cluster.base, &self.cluster.trust)
+                && context.user == first.user
+                && user.impersonation == self.user.impersonation,
+            "context {name:?} now has another cluster or user; restart nsmux to follow it"
+        );
+        Ok(user)
+    }
+}
+
+fn presented(user: &User, cluster: &Cluster) -> User {
+    match cluster.is_tls() {
+        true => user.clone(),
+        false => user.without_credentials(),
     }
 }

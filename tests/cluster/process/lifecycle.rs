@@ -24,7 +24,10 @@ async fn assert_fails(nsmux: NsmuxBuilder, words: &str) -> String {
 #[tokio::test]
 async fn a_bad_kubeconfig_ends_the_start_with_one_message_that_quotes_no_token() {
     let tenant = Tenant::new().await;
-    let failing = |script: &str| json!({"exec": {"command": "sh", "args": ["-c", script]}});
+    let failing = |script: &str| {
+        let version = "client.authentication.k8s.io/v1beta1";
+        json!({"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script]}})
+    };
     for (kubeconfig, words) in [
         (scratch().join("absent"), "No such file"),
         (file("empty", ""), "no current context"),
@@ -37,7 +40,7 @@ async fn a_bad_kubeconfig_ends_the_start_with_one_message_that_quotes_no_token()
             "malformed at line",
         ),
         (
-            tenant.kubeconfig_with(json!({"server": "localhost:6443"})),
+            tenant.kubeconfig_with(json!({"server": "localhost:6443/x"})),
             "https://",
         ),
         (
@@ -53,8 +56,8 @@ async fn a_bad_kubeconfig_ends_the_start_with_one_message_that_quotes_no_token()
             "token file",
         ),
         (
-            tenant.kubeconfig_as(failing("echo hunter2; echo log in >&2; exit 3")),
-            "log in",
+            tenant.kubeconfig_as(failing("echo hunter2; exit 3")),
+            "plugin sh: it failed",
         ),
         (
             tenant.kubeconfig_as(failing("echo '{hunter2'")),
@@ -106,7 +109,7 @@ async fn an_upstream_that_is_nsmux_itself_is_refused() {
         format!("https://localhost:{}", address.port()),
         format!("http://{}", alias.address),
     ] {
-        let nsmux = tenant.nsmux_on(tenant.kubeconfig_with(json!({"server": server})));
+        let nsmux = tenant.nsmux_on(tenant.cluster.kubeconfig(&server, json!({}), "default"));
         assert_fails(
             nsmux.args(["--listen", &address.to_string()]),
             "nsmux itself",

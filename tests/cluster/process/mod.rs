@@ -3,6 +3,7 @@
 mod delivery;
 mod forwarding;
 mod guards;
+mod kubeconfigs;
 mod lifecycle;
 mod limits;
 mod relay;

@@ -1,0 +1,99 @@
+//! The client's side of TLS. It takes the certificates and keys that Go takes.
+
+mod certificate;
+mod ecdsa;
+mod verify;
+
+use std::{sync::Arc, time::SystemTime};
+
+use anyhow::{Context, ensure};
+use base64::prelude::*;
+use rustls::{
+    ClientConfig,
+    client::Resumption,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+
+pub use self::verify::{Pem, Trust, Verifier};
+use self::{certificate::Certificate, ecdsa::provider};
+
+/// A client certificate with its key.
+#[derive(Clone)]
+pub struct ClientCertificate {
+    key: Arc<CertifiedKey>,
+    pub expires: SystemTime,
+}
+
+impl PartialEq for ClientCertificate {
+    fn eq(&self, other: &Self) -> bool {
+        self.key.cert == other.key.cert
+    }
+}
+
+impl ClientCertificate {
+    /// rustls would refuse an X.509 v1 certificate, which only the server has to judge.
+    pub fn parse(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).flatten().collect();
+        let leaf = chain.first().and_then(|der| Certificate::parse(der));
+        let leaf = leaf.context("the client certificate holds no PEM certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(key).ok();
+        let key = key.context("the client key holds no unencrypted PEM private key")?;
+        let key = (ecdsa::p521_key(&key))
+            .or_else(|| provider().key_provider.load_private_key(key).ok())
+            .context("the client key must be RSA of 2048 to 4096 bits, ECDSA or Ed25519")?;
+        ensure!(
+            key.public_key().is_none_or(|key| *key == leaf.public_key),
+            "the client key does not belong to the client certificate"
+        );
+        Ok(Self {
+            key: Arc::new(CertifiedKey::new(chain, key)),
+            expires: leaf.not_after,
+        })
+    }
+}
+
+/// One TLS identity, with the protocols that it offers.
+#[derive(Clone)]
+pub struct Tls {
+    pub any_http: Arc<ClientConfig>,
+    pub http1: Arc<ClientConfig>,
+}
+
+impl Tls {
+    pub fn new(
+        verifier: Arc<Verifier>,
+        certificate: Option<&ClientCertificate>,
+    ) -> anyhow::Result<Self> {
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider()))
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier);
+        let mut config = match certificate {
+            Some(certificate) => {
+                let only = SingleCertAndKey::from(certificate.key.clone());
+                builder.with_client_cert_resolver(Arc::new(only))
+            }
+            None => builder.with_no_client_auth(),
+        };
+        // A resumed session would outlive the certificates that began it.
+        config.resumption = Resumption::disabled();
+        let offering = |protocols: &[&[u8]]| {
+            let mut config = config.clone();
+            config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+            Arc::new(config)
+        };
+        Ok(Self {
+            any_http: offering(&[b"h2", b"http/1.1"]),
+            http1: offering(&[b"http/1.1"]),
+        })
+    }
+}
+
+pub fn certificate_pem(der: &[u8]) -> String {
+    let lines: String = (der
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n"))
+    .collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
