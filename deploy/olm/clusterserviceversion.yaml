@@ -84,6 +84,11 @@ spec:
                 - {name: KUBECONFIG, value: /var/run/secrets/kubernetes.io/serviceaccount/kubeconfig}
                 - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
                 - {name: KUBERNETES_SERVICE_PORT, value: "8001"}
+                - {name: KUBERNETES_SERVICE_PORT_HTTPS, value: "8001"}
+                - {name: KUBERNETES_PORT, value: "tcp://127.0.0.1:8001"}
+                - {name: KUBERNETES_PORT_443_TCP, value: "tcp://127.0.0.1:8001"}
+                - {name: KUBERNETES_PORT_443_TCP_ADDR, value: 127.0.0.1}
+                - {name: KUBERNETES_PORT_443_TCP_PORT, value: "8001"}
                 volumeMounts:
                 - {name: nsmux-token, mountPath: /var/run/secrets/nsmux/serviceaccount, readOnly: true}
                 - {name: nsmux-state, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}

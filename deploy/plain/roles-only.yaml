@@ -10,6 +10,10 @@ kind: Role
 metadata:
   name: operator
   namespace: team-a
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r998a21f00f
 rules:
 - apiGroups:
   - ""
@@ -34,6 +38,10 @@ kind: RoleBinding
 metadata:
   name: operator
   namespace: team-a
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r998a21f00f
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -48,6 +56,10 @@ kind: Role
 metadata:
   name: operator
   namespace: team-b
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r998a21f00f
 rules:
 - apiGroups:
   - ""
@@ -72,6 +84,10 @@ kind: RoleBinding
 metadata:
   name: operator
   namespace: team-b
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r998a21f00f
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -84,9 +100,22 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: operator-leases
+  name: operator
   namespace: operators
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r998a21f00f
 rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -99,12 +128,16 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: operator-leases
+  name: operator
   namespace: operators
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r998a21f00f
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: operator-leases
+  name: operator
 subjects:
 - kind: ServiceAccount
   name: operator
@@ -123,6 +156,8 @@ spec:
     metadata:
       labels:
         app: operator
+      annotations:
+        nsmux/options: --namespaces=team-a,team-b
     spec:
       serviceAccountName: operator
       securityContext:
@@ -150,6 +185,16 @@ spec:
         - name: KUBERNETES_SERVICE_HOST
           value: "127.0.0.1"
         - name: KUBERNETES_SERVICE_PORT
+          value: "8001"
+        - name: KUBERNETES_SERVICE_PORT_HTTPS
+          value: "8001"
+        - name: KUBERNETES_PORT
+          value: tcp://127.0.0.1:8001
+        - name: KUBERNETES_PORT_443_TCP
+          value: tcp://127.0.0.1:8001
+        - name: KUBERNETES_PORT_443_TCP_ADDR
+          value: "127.0.0.1"
+        - name: KUBERNETES_PORT_443_TCP_PORT
           value: "8001"
       volumes:
       - name: nsmux-state

@@ -10,7 +10,10 @@ use clap::Args;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::server::proxy::{self, Placement, Proxy};
+use crate::{
+    manifests::DROPPED_VARIABLE,
+    server::proxy::{self, Placement, Proxy},
+};
 
 #[derive(Args, Debug)]
 pub struct Serve {
@@ -25,6 +28,10 @@ pub struct Serve {
     /// Where nsmux writes its kubeconfig and keeps state across restarts [default: ~/.local/state/nsmux/PORT]
     #[arg(long, env = "NSMUX_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
+
+    /// The rules that `inject` took from the workload, one to a line; each is logged at start
+    #[arg(long, env = DROPPED_VARIABLE, value_name = "TEXT", hide = true)]
+    dropped_rules: Option<String>,
 
     #[command(flatten)]
     pub proxy: proxy::Options,
@@ -42,6 +49,10 @@ impl Serve {
             }
         };
         raise_open_files_limit();
+        // Helm hides what a post-renderer prints, so this may be the only place where they are seen.
+        for rule in self.dropped_rules.iter().flat_map(|rules| rules.lines()) {
+            tracing::warn!("inject dropped this pod's right: {rule}");
+        }
 
         let placement = Placement {
             listen: self.listen,

@@ -1,7 +1,9 @@
 //! The subcommands that serve nothing.
 
 mod admin;
+mod api;
 mod check;
+mod dry_run;
 mod hook;
 mod inject;
 mod input;
@@ -19,7 +21,7 @@ pub enum Tool {
     Inject(inject::Inject),
     /// Print the Roles and RoleBindings that a set needs
     Rbac(rbac::Rbac),
-    /// Show which rights are missing in a set; exits 1 if any is
+    /// Show which rights are missing in a set, or which manifests would be refused; exits 1 if any
     Check(check::Check),
     /// Show what a running nsmux serves, and which namespaces are in trouble
     Status(status::Status),

@@ -76,7 +76,7 @@ impl Document {
     }
 
     /// The text at a path of keys. Empty text counts as absent.
-    pub(super) fn text(&self, path: &[&str]) -> Option<&str> {
+    pub fn text(&self, path: &[&str]) -> Option<&str> {
         self.get(path)?.as_str().filter(|text| !text.is_empty())
     }
 
@@ -86,13 +86,13 @@ impl Document {
             .map_err(|error| self.error(format!("{}: {error}", path.join("."))))
     }
 
-    pub(super) fn group(&self) -> &str {
+    pub fn group(&self) -> &str {
         self.text(&["apiVersion"])
             .and_then(|version| version.split_once('/'))
             .map_or("", |(group, _)| group)
     }
 
-    pub(super) fn kind(&self) -> &str {
+    pub fn kind(&self) -> &str {
         self.text(&["kind"]).unwrap_or_default()
     }
 
@@ -100,14 +100,32 @@ impl Document {
         self.kind() == kind && self.group() == group
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.text(&["metadata", "name"])
             .or_else(|| self.text(&["metadata", "generateName"]))
             .unwrap_or_default()
     }
 
-    pub(super) fn namespace(&self) -> Option<&str> {
+    pub fn namespace(&self) -> Option<&str> {
         self.text(&["metadata", "namespace"])
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.text(&["metadata", "labels", key])
+    }
+
+    /// Sets the value at a path of keys, and makes the mappings on the way.
+    pub(super) fn set(&mut self, path: &[&str], value: impl Into<Value>) -> anyhow::Result<()> {
+        let Some((key, parents)) = path.split_last() else {
+            return Ok(());
+        };
+        let parent = mapping(self.edit(), parents);
+        let set = parent.map(|parent| drop(parent.insert((*key).into(), value.into())));
+        set.map_err(|why| self.error(why))
+    }
+
+    pub fn object(&self) -> &Mapping {
+        &self.object
     }
 
     pub(super) fn error(&self, message: impl fmt::Display) -> anyhow::Error {
@@ -177,6 +195,25 @@ fn child<'a>(parent: &'a mut Mapping, key: &str, empty: Value) -> &'a mut Value 
 /// The items of a list that may be absent.
 pub fn items(list: Option<&Value>) -> &[Value] {
     list.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The texts in a list that may be absent.
+pub fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
+    items(list).iter().filter_map(Value::as_str)
+}
+
+/// The value itself, and all that it holds at any depth.
+pub fn descendants(value: &Value) -> impl Iterator<Item = &Value> {
+    let mut pending = vec![value];
+    std::iter::from_fn(move || {
+        let next = pending.pop()?;
+        match next {
+            Value::Array(items) => pending.extend(items.iter().rev()),
+            Value::Object(fields) => pending.extend(fields.values().rev()),
+            _ => {}
+        }
+        Some(next)
+    })
 }
 
 /// Whether a mapping has this text under this key.

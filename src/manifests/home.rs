@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Notes,
-    document::{Document, has, items, list, mapping},
+    document::{Document, has, items, list},
     kinds::Kinds,
     rbac,
     workload::Workload,
@@ -34,10 +34,7 @@ pub fn settle(
             && document.namespace().is_none()
             && !kinds.is_cluster_scoped(document)
         {
-            match mapping(document.edit(), &["metadata"]) {
-                Ok(metadata) => drop(metadata.insert("namespace".into(), home.into())),
-                Err(why) => return Err(document.error(why)),
-            }
+            document.set(&["metadata", "namespace"], home)?;
         }
     }
     Ok(())

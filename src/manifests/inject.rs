@@ -1,193 +1,284 @@
 //! From a cluster-wide install to one that needs only Roles.
 
-use anyhow::ensure;
-use indexmap::IndexSet;
-use serde_json::Value;
+use indexmap::IndexMap;
+use serde_json::json;
 
 use super::{
     Notes,
-    document::{Document, items},
+    document::Document,
     home,
+    install::Install,
     kinds::Kinds,
-    rbac::{self, Grantee, Reach},
-    sidecar::{self, Patch, Sidecar},
-    workload::Workload,
+    pods::{self, Chosen, Pods},
+    policy,
+    rbac::{self, Choices, Grantee, Grantees, Reach, Remainder},
+    report::Report,
+    sidecar::Sidecar,
+    webhooks,
 };
-use crate::config::{Bundle, Settings};
+use crate::config::Settings;
 
-/// The API server's limit.
-const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
+pub struct Injection<'a> {
+    pub settings: &'a Settings,
+    /// The namespace of objects that name none.
+    pub home: Option<&'a str>,
+    pub sidecar: Sidecar,
+    /// None if everything goes into one stream.
+    pub admin: Option<Admin>,
+    pub stand_ins: bool,
+}
+
+/// What goes into the administrator's file, besides the cluster-scoped objects.
+#[derive(Clone, Copy)]
+pub struct Admin {
+    pub roles: bool,
+    /// ValidatingAdmissionPolicies, which need Kubernetes 1.30.
+    pub policies: bool,
+}
 
 pub struct Injected {
-    /// Each document, and whether it takes an administrator to apply it.
-    documents: Vec<(Document, bool)>,
-    /// ClusterRoles and bindings with the rules that no Role can grant.
-    remainder: Vec<Document>,
+    pub for_user: Vec<Document>,
+    pub for_admin: Vec<Document>,
+    pub report: Report,
 }
 
-impl Injected {
-    /// Everything in its order, as one stream.
-    pub fn together(self, notes: &mut Notes) -> Vec<Document> {
-        let for_admin = self.documents.iter().filter(|(_, for_admin)| *for_admin);
-        let kinds: IndexSet<&str> = for_admin.map(|(document, _)| document.kind()).collect();
-        if !kinds.is_empty() {
-            notes.insert(format!(
-                "the output has objects that need an administrator ({}); \
-                 --admin-output FILE moves them into a file of their own",
-                Vec::from_iter(kinds).join(", ")
-            ));
+/// What the steps of one run share.
+struct Run<'a> {
+    options: &'a Injection<'a>,
+    kinds: &'a Kinds,
+    reach: &'a Reach<'a>,
+    pods: &'a Pods<'a>,
+    install: &'a Install,
+    report: Report,
+}
+
+impl Injection<'_> {
+    pub fn run(&self, mut documents: Vec<Document>) -> anyhow::Result<Injected> {
+        let mut notes = Notes::new();
+        let kinds = Kinds::new(&documents)?;
+        let reach = Reach::new(self.settings, &kinds, &mut notes)?;
+        let pods = Pods::new(&self.sidecar, self.settings, self.stand_ins)?;
+        home::settle(&mut documents, self.home, &kinds, &mut notes)?;
+        let chosen = pods.choose(&documents, &mut notes)?;
+        let workloads: Vec<_> = chosen.workloads.iter().map(|one| one.document).collect();
+        let install = Install::new(&workloads, self.home, reach.namespaces());
+
+        let mut run = Run {
+            options: self,
+            kinds: &kinds,
+            reach: &reach,
+            pods: &pods,
+            install: &install,
+            report: Report::new(&install, reach.namespaces(), notes),
+        };
+        run.recall(&chosen);
+        if !was_injected(&chosen, &documents)? {
+            let grantees = Grantees {
+                workloads: chosen.accounts,
+                others: Vec::new(),
+                namespaces: install.namespaces.clone(),
+                exempt: chosen.exempt,
+            };
+            documents = run.rewrite(documents, &grantees)?;
         }
-        let documents = self.documents.into_iter();
-        documents.map(|(document, _)| document).collect()
+        run.split(documents)
+    }
+}
+
+/// Whether the input is the output of an earlier run, which passes through as it is.
+fn was_injected(chosen: &Chosen, documents: &[Document]) -> anyhow::Result<bool> {
+    for binding in documents {
+        if rbac::converts(binding, documents, |subject| {
+            chosen.accounts.contains(subject)
+        })? {
+            return Ok(false);
+        }
+    }
+    let (done, others): (Vec<_>, Vec<_>) = chosen
+        .workloads
+        .iter()
+        .copied()
+        .partition(pods::has_sidecar);
+    // Version 0.1 gave no sidecar to custom kinds.
+    Ok(!done.is_empty() && others.iter().all(|one| one.document.group().contains('.')))
+}
+
+impl Run<'_> {
+    /// Reports what an earlier run did to the workloads that have a sidecar already.
+    fn recall(&mut self, chosen: &Chosen) {
+        for workload in chosen.workloads.iter().filter(|one| pods::has_sidecar(one)) {
+            let holder = workload.document.to_string();
+            self.report.drop(holder, pods::recorded_drops(workload));
+            if pods::recorded_options(workload).is_none() {
+                self.report.notes.insert(
+                    "the input has a sidecar from an earlier inject, which stays as it is; \
+                     narrowing its webhooks and rights needs the original manifests"
+                        .into(),
+                );
+            }
+        }
     }
 
-    /// What the user applies, and what an administrator does.
-    pub fn apart(self) -> (Vec<Document>, Vec<Document>) {
-        let (mut user, mut admin) = (Vec::new(), Vec::new());
-        for (document, for_admin) in self.documents {
-            if for_admin { &mut admin } else { &mut user }.push(document);
+    fn rewrite(
+        &mut self,
+        mut input: Vec<Document>,
+        grantees: &Grantees,
+    ) -> anyhow::Result<Vec<Document>> {
+        let (install, admin) = (self.install, self.options.admin);
+        let renamed = webhooks::narrow(&mut input, install, self.kinds, admin.is_some())?;
+        self.report.renamed.extend(renamed);
+
+        let converted = rbac::convert(&input, grantees, self.reach, &mut self.report.notes)?;
+        let mut documents = converted.documents;
+        if admin.is_some() {
+            self.rename_shared_rbac(&mut documents)?;
+            documents.extend(converted.bindable);
+        } else {
+            self.report.note_unbindable(&converted.bindable);
         }
-        admin.extend(self.remainder);
-        (user, admin)
+        for at in converted.made {
+            documents
+                .get_mut(at)
+                .map_or(Ok(()), |made| install.claim(made))?;
+        }
+        self.report.guess(converted.guessed, &input, self.kinds);
+
+        let choices = Choices {
+            reach: self.reach,
+            documents: &documents,
+            has_admin: admin.is_some(),
+            stand_ins: self.options.stand_ins,
+        };
+        let mut remainders = IndexMap::new();
+        for (holder, lost) in converted.lost {
+            if grantees.workloads.contains(&holder) {
+                let remainder = choices.sort(&lost);
+                self.report.add_remainder(&holder, &remainder);
+                remainders.insert(holder, remainder);
+            } else {
+                self.report.add_bystander(&holder, &lost);
+            }
+        }
+        let guard = self.guard(&documents, &remainders)?;
+        let notes = &mut self.report.notes;
+        let documents = self.pods.patch(&documents, &remainders, install, notes)?;
+        // The guard comes before the rights that it limits.
+        let mut documents = [guard, documents, self.grant(&remainders)?].concat();
+        install.stamp(&mut documents)?;
+        // Without a workload to name it, the install could be taken for another.
+        self.report.leftovers =
+            (!grantees.workloads.is_empty()).then(|| install.leftovers(&documents));
+        Ok(documents)
     }
-}
 
-pub fn inject(
-    mut documents: Vec<Document>,
-    settings: &Settings,
-    home: Option<&str>,
-    sidecar: &Sidecar,
-    notes: &mut Notes,
-) -> anyhow::Result<Injected> {
-    let kinds = Kinds::new(&documents)?;
-    let reach = Reach::new(settings, &kinds, notes)?;
-    let bundle = settings.bundle(sidecar::CONFIG_PATH);
-    let bytes: usize = bundle.files.values().map(String::len).sum();
-    ensure!(
-        bytes <= MAX_CONFIG_MAP_BYTES,
-        "the config, namespace and static files have {bytes} bytes, and a ConfigMap holds 1 MiB"
-    );
-
-    home::settle(&mut documents, home, &kinds, notes)?;
-    let (documents, accounts) = add_sidecars(&documents, sidecar, &bundle, notes)?;
-    let converted = rbac::convert(documents, &accounts, &reach, notes)?;
-
-    // Charts put the odd binding in kube-system, where our user has no rights.
-    let is_ours = |namespace: &str| {
-        reach.includes(namespace) || accounts.iter().any(|known| known.home() == Some(namespace))
-    };
-    let needs_admin = |document: &Document| {
-        let namespace = document.namespace().unwrap_or_default();
-        kinds.is_cluster_scoped(document) || (namespace.starts_with("kube-") && !is_ours(namespace))
-    };
-    let documents = converted.documents.into_iter().map(|document| {
-        let for_admin = needs_admin(&document);
-        (document, for_admin)
-    });
-    Ok(Injected {
-        documents: documents.collect(),
-        remainder: converted.remainder,
-    })
-}
-
-/// Also returns the accounts of the workloads that have the sidecar.
-fn add_sidecars(
-    input: &[Document],
-    sidecar: &Sidecar,
-    bundle: &Bundle,
-    notes: &mut Notes,
-) -> anyhow::Result<(Vec<Document>, Vec<Grantee>)> {
-    let (mut output, mut accounts, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-    let mut has_sidecar = false;
-    for document in input {
-        let Some(workload) = Workload::of(document) else {
-            output.push(document.clone());
-            continue;
+    /// Another tenant's file would have the same bindings, and the same Roles in `kube-system`.
+    fn rename_shared_rbac(&mut self, documents: &mut [Document]) -> anyhow::Result<()> {
+        let is_shared = |one: &Document| {
+            let is_rbac = rbac::is_binding(one) || one.is(rbac::GROUP, "Role");
+            is_rbac && self.install.is_outside(one) && self.needs_admin(one)
         };
-        let patch = Patch {
-            sidecar,
-            bundle,
-            workload,
-            automounts_token: workload.automounts_token(input),
-        };
-        if workload.opted_out()? || is_unfit(&patch, notes) {
-            left_out.push(workload);
-            output.push(document.clone());
-            continue;
-        }
-        has_sidecar = true;
-        accounts.extend(workload.account());
-        if let Some(present) = workload.container(sidecar::CONTAINER) {
-            require_same_sidecar(&patch, present, input)?;
-            output.push(document.clone());
-            continue;
-        }
-        if let Some(config_map) = patch.config_map()
-            && !is_present(&config_map, input.iter().chain(&output))?
+        let shared: Vec<bool> = documents.iter().map(is_shared).collect();
+        let mut names = IndexMap::new();
+        for (document, _) in documents
+            .iter_mut()
+            .zip(&shared)
+            .filter(|(_, shared)| **shared)
         {
-            output.push(config_map);
+            let before = (document.to_string(), document.namespace().map(String::from));
+            self.install.rename(document)?;
+            if before.0 != document.to_string() {
+                self.report
+                    .renamed
+                    .push(format!("{} is now {}", before.0, document.name()));
+            }
+            names.insert(before, document.name().to_owned());
         }
-        output.push(patch.apply(notes)?);
+        for binding in documents.iter_mut().filter(|one| rbac::is_binding(one)) {
+            let [kind, name] =
+                ["kind", "name"].map(|key| binding.text(&["roleRef", key]).unwrap_or_default());
+            let role = (
+                format!("{kind} {name}"),
+                binding.namespace().map(String::from),
+            );
+            if let Some(name) = names.get(&role) {
+                binding.set(&["roleRef", "name"], name.as_str())?;
+            }
+        }
+        Ok(())
     }
-    if !has_sidecar {
-        notes.insert("no workload in the input got the sidecar".into());
+
+    fn guard(
+        &self,
+        documents: &[Document],
+        remainders: &IndexMap<Grantee, Remainder>,
+    ) -> anyhow::Result<Vec<Document>> {
+        if !self.options.admin.is_some_and(|admin| admin.policies) {
+            return Ok(Vec::new());
+        }
+        let writers = remainders
+            .iter()
+            .filter(|(_, remainder)| remainder.writes_ca_bundles());
+        let writers: Vec<&Grantee> = writers.map(|(account, _)| account).collect();
+        policy::guard(documents, &writers, self.install, self.kinds)
     }
-    for workload in left_out {
-        if let Some(account) = workload.account().filter(|known| accounts.contains(known)) {
-            notes.insert(format!(
-                "{} has no sidecar, but shares the account {account}, which now holds only Roles",
-                workload.document
-            ));
+
+    /// For each account, a ClusterRole and binding with what no Role can grant.
+    fn grant(&self, remainders: &IndexMap<Grantee, Remainder>) -> anyhow::Result<Vec<Document>> {
+        let mut made = Vec::new();
+        for (account, remainder) in remainders {
+            let (name, rules) = (
+                self.install.remainder_name(account),
+                remainder.granted.rules(),
+            );
+            if rules.is_empty() {
+                continue;
+            }
+            let object = |kind| rbac::object(kind, json!({"name": name}));
+            made.push(object("ClusterRole").with("rules", json!(rules)));
+            made.push(
+                object("ClusterRoleBinding")
+                    .with("roleRef", rbac::role_ref("ClusterRole", &name))
+                    .with("subjects", json!([account.subject()])),
+            );
+        }
+        made.iter_mut()
+            .try_for_each(|one| self.install.claim(one))?;
+        Ok(made)
+    }
+
+    fn needs_admin(&self, document: &Document) -> bool {
+        let is_foreign = self.install.is_foreign(document);
+        if self.kinds.is_cluster_scoped(document) {
+            true
+        } else if self.options.admin.is_some_and(|admin| admin.roles) {
+            // The built-in `admin` may only read quotas.
+            let is_quota = document.is("", "ResourceQuota") || document.is("", "LimitRange");
+            is_foreign || is_quota || document.group() == rbac::GROUP
+        } else {
+            // Charts put the odd binding in kube-system, where our user has no rights.
+            is_foreign && (document.namespace()).is_some_and(|name| name.starts_with("kube-"))
         }
     }
-    Ok((output, accounts))
-}
 
-fn is_unfit(patch: &Patch, notes: &mut Notes) -> bool {
-    let workload = &patch.workload;
-    let why = if !patch.automounts_token && workload.own_token_mount().is_none() {
-        "it mounts no service account token"
-    } else if workload.text(&["spec", "os", "name"]) == Some("windows") {
-        "it runs on Windows"
-    } else if !patch.sidecar.native && workload.runs_to_completion() {
-        "an ordinary container would keep it from completing"
-    } else {
-        return false;
-    };
-    notes.insert(format!("{} gets no sidecar: {why}", workload.document));
-    true
-}
-
-/// The ClusterRoles are gone after a first run, so a second cannot grant what a new set needs.
-fn require_same_sidecar(patch: &Patch, present: &Value, input: &[Document]) -> anyhow::Result<()> {
-    let args = items(present.get("args")).iter().filter_map(Value::as_str);
-    let wanted = patch.bundle.args.iter().chain(&patch.sidecar.serve_args);
-    let same_args = (args.skip(1 + Sidecar::OWN_FLAGS.len())).eq(wanted.map(String::as_str));
-    let same_files = (patch.config_map()).is_none_or(|ours| is_present(&ours, input).is_ok());
-    let same_image = present.get("image") == Some(&patch.sidecar.image.as_str().into());
-    if same_args && same_files && same_image {
-        return Ok(());
-    }
-    Err(patch.workload.document.error(
-        "it already has an nsmux container, with another image or other options; \
-         run inject on the original manifests",
-    ))
-}
-
-/// Fails if a ConfigMap of that name has other contents.
-fn is_present<'a>(
-    config_map: &Document,
-    documents: impl IntoIterator<Item = &'a Document>,
-) -> anyhow::Result<bool> {
-    let namesake = documents.into_iter().find(|other| {
-        other.is("", "ConfigMap")
-            && other.name() == config_map.name()
-            && other.namespace() == config_map.namespace()
-    });
-    match namesake {
-        Some(other) if other.get(&["data"]) != config_map.get(&["data"]) => {
-            Err(other.error("the sidecar's files need this name; rename it"))
+    fn split(mut self, documents: Vec<Document>) -> anyhow::Result<Injected> {
+        let is_for_admin: Vec<bool> = documents.iter().map(|one| self.needs_admin(one)).collect();
+        let (admin, roles) = (
+            self.options.admin,
+            self.options.admin.is_some_and(|admin| admin.roles),
+        );
+        self.report
+            .audit(&documents, &is_for_admin, self.install, self.kinds, roles)?;
+        let (mut for_user, mut for_admin) = (Vec::new(), Vec::new());
+        for (document, is_for_admin) in documents.into_iter().zip(is_for_admin) {
+            let moves = is_for_admin && admin.is_some();
+            if moves { &mut for_admin } else { &mut for_user }.push(document);
         }
-        _ => Ok(namesake.is_some()),
+        // A Role may stand before its Namespace in the input.
+        for_admin.sort_by_key(|document| !document.is("", "Namespace"));
+        Ok(Injected {
+            for_user,
+            for_admin,
+            report: self.report,
+        })
     }
 }

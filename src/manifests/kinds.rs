@@ -10,16 +10,19 @@ pub struct Kinds {
     pub catalog: Catalog,
 }
 
+const BUILT_IN: &str = include_str!("kinds.txt");
+const ELSEWHERE: &str = include_str!("kinds-elsewhere.txt");
+
 impl Kinds {
     pub fn new(documents: &[Document]) -> anyhow::Result<Self> {
-        let mut all: Vec<_> = include_str!("kinds.txt")
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .filter_map(built_in)
-            .map(Arc::new)
-            .collect();
+        // The cluster may not have these, so nothing is known to be possible with them.
+        let elsewhere = table(ELSEWHERE).map(|kind| Resource {
+            verbs: Vec::new(),
+            ..kind
+        });
+        let mut all: Vec<_> = table(BUILT_IN).chain(elsewhere).map(Arc::new).collect();
         for document in documents {
-            if document.is("apiextensions.k8s.io", "CustomResourceDefinition") {
+            if is_definition(document) {
                 let kind = custom(document)?;
                 all.retain(|known| (&known.group, &known.plural) != (&kind.group, &kind.plural));
                 all.push(Arc::new(kind));
@@ -33,6 +36,23 @@ impl Kinds {
     pub fn in_group(&self, group: &str) -> impl Iterator<Item = &Resource> {
         let all = self.all.iter().map(Arc::as_ref);
         all.filter(move |kind| group == "*" || kind.group == group)
+    }
+
+    pub fn cluster_scoped_in(&self, group: &str) -> impl Iterator<Item = &Resource> {
+        self.in_group(group).filter(|kind| !kind.namespaced)
+    }
+
+    /// Whether the scope of a rule's resource is known, and not guessed. A subresource goes by
+    /// its kind, and `*` is known if its group is built in or defined by the input.
+    pub fn knows(&self, group: &str, resource: &str) -> bool {
+        let plural = resource.split('/').next().unwrap_or_default();
+        (self.in_group(group))
+            .any(|kind| kind.plural == plural || (plural == "*" && !kind.verbs.is_empty()))
+    }
+
+    pub fn of(&self, document: &Document) -> Option<&Resource> {
+        let mut all = self.all.iter().map(Arc::as_ref);
+        all.find(|kind| document.is(&kind.group, &kind.kind))
     }
 
     /// A kind that we do not know is taken to be namespaced, as most are. If it is not, its rule
@@ -59,12 +79,20 @@ impl Kinds {
     }
 
     pub fn is_cluster_scoped(&self, document: &Document) -> bool {
-        self.in_group(document.group())
-            .any(|kind| kind.kind == document.kind() && !kind.namespaced)
+        self.of(document).is_some_and(|kind| !kind.namespaced)
     }
 }
 
-fn built_in(line: &str) -> Option<Resource> {
+pub fn is_definition(document: &Document) -> bool {
+    document.is("apiextensions.k8s.io", "CustomResourceDefinition")
+}
+
+fn table(text: &str) -> impl Iterator<Item = Resource> {
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    lines.filter_map(table_row)
+}
+
+fn table_row(line: &str) -> Option<Resource> {
     let mut words = line.split_whitespace();
     let (name, kind, scope) = (words.next()?, words.next()?, words.next()?);
     let (plural, group) = name.split_once('.').unwrap_or((name, ""));
@@ -76,7 +104,12 @@ fn built_in(line: &str) -> Option<Resource> {
         kind: kind.into(),
         short_names: words.map(String::from).collect(),
         namespaced: scope == "namespaced",
-        verbs: listable(),
+        // Reviews are only ever created.
+        verbs: if plural.ends_with("reviews") {
+            vec!["create".into()]
+        } else {
+            listable()
+        },
     })
 }
 

@@ -3,24 +3,33 @@
 mod document;
 mod home;
 mod inject;
+mod install;
 mod kinds;
+mod pods;
+mod policy;
 mod rbac;
 mod read;
+mod report;
 mod roles;
 mod sidecar;
+mod webhooks;
 mod workload;
 
 #[cfg(test)]
 mod tests;
 
 pub use document::{Document, write};
-pub use inject::inject;
+pub use inject::{Admin, Injection};
+pub use install::HOME_LABEL;
+pub use kinds::is_definition;
 pub use rbac::Grantee;
 pub use read::Reader;
 #[cfg(test)]
 use read::read;
+pub use report::Next;
 pub use roles::{Request, roles_for_resources, roles_from_manifests};
-pub use sidecar::Sidecar;
+pub use sidecar::{DROPPED_VARIABLE, Quantities, Resources, Sidecar};
+pub use workload::sample_pod;
 
 /// What the user should know about a rewrite, in order and without repeats.
 pub type Notes = indexmap::IndexSet<String>;

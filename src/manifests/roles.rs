@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{
     Notes,
-    document::Document,
+    document::{Document, has, items},
     home,
     kinds::Kinds,
-    rbac::{self, Grantee, Reach},
+    rbac::{self, Choices, Grantee, Grantees, Reach},
     workload::Workload,
 };
 use crate::config::{KindName, Settings};
@@ -48,6 +48,9 @@ pub fn roles_from_manifests(
 ) -> anyhow::Result<Vec<Document>> {
     let kinds = Kinds::new(&documents)?;
     let reach = Reach::new(settings, &kinds, notes)?;
+    if let Some(grantee) = &grantee {
+        hand_over(&mut documents, grantee, home, &kinds, notes)?;
+    }
     home::settle(&mut documents, home, &kinds, notes)?;
     if !documents.iter().any(rbac::is_binding) {
         let roles = documents.iter().filter(|role| rbac::is_cluster_role(role));
@@ -64,38 +67,101 @@ pub fn roles_from_manifests(
                 .with("subjects", json!([grantee.subject()]))
         }));
     }
-    let grantees = match grantee {
-        Some(grantee) => vec![grantee],
-        None => accounts(&documents)?,
+    let grantees = grantees(&documents, grantee.as_ref(), home, &reach)?;
+    let converted = rbac::convert(&documents, &grantees, &reach, notes)?;
+    let choices = Choices {
+        reach: &reach,
+        documents: &documents,
+        has_admin: false,
+        stand_ins: false,
     };
-    let roles = rbac::convert(documents, &grantees, &reach, notes)?.made;
+    for (holder, lost) in &converted.lost {
+        let dropped = choices.sort(lost).dropped().into_iter();
+        notes.extend(dropped.map(|right| format!("{holder}: a Role cannot grant {right}")));
+    }
+    if !converted.guessed.is_empty() {
+        let guessed = Vec::from_iter(converted.guessed).join(", ");
+        notes.insert(format!(
+            "taken to be namespaced, as no CRD in the input says: {guessed}"
+        ));
+    }
+    let made = converted
+        .made
+        .iter()
+        .filter_map(|&at| converted.documents.get(at));
+    let roles: Vec<Document> = made.cloned().collect();
     ensure!(
         !roles.is_empty(),
         "there is no Role to print: nothing that a Role can grant is bound to {}",
-        match grantees.as_slice() {
-            [only] => only.to_string(),
-            _ => "the input's accounts".into(),
-        }
+        grantee.map_or("the input's accounts".into(), |only| only.to_string())
     );
     Ok(roles)
 }
 
-fn accounts(documents: &[Document]) -> anyhow::Result<Vec<Grantee>> {
-    let workloads: Vec<_> = documents.iter().filter_map(Workload::of).collect();
-    let mut accounts = Vec::new();
-    for workload in &workloads {
-        if !workload.opted_out()? {
-            accounts.extend(workload.account());
+/// Unless the input binds the grantee, it takes the place of the input's accounts.
+fn hand_over(
+    documents: &mut [Document],
+    grantee: &Grantee,
+    home: Option<&str>,
+    kinds: &Kinds,
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    // A subject may hold a placeholder for the grantee's namespace.
+    if home.is_some() {
+        home::settle(documents, home, kinds, notes)?;
+    }
+    for binding in documents.iter() {
+        if rbac::converts(binding, documents, |subject| subject == grantee)? {
+            return Ok(());
         }
     }
-    if workloads.is_empty() {
+    let workloads = documents.iter().filter_map(Workload::of);
+    let accounts: Vec<String> = workloads.map(|one| one.account_name().into()).collect();
+    for binding in documents.iter_mut().filter(|one| rbac::is_binding(one)) {
+        let names_an_account = (items(binding.get(&["subjects"])).iter())
+            .any(|subject| accounts.iter().any(|name| has(subject, "name", name)));
+        let has_place = binding.kind() == "ClusterRoleBinding" || binding.namespace().is_some();
+        if (accounts.is_empty() || names_an_account) && has_place {
+            binding.set(&["subjects"], json!([grantee.subject()]))?;
+        }
+    }
+    Ok(())
+}
+
+fn grantees(
+    documents: &[Document],
+    only: Option<&Grantee>,
+    home: Option<&str>,
+    reach: &Reach,
+) -> anyhow::Result<Grantees> {
+    let mut grantees = Grantees::default();
+    for workload in documents.iter().filter_map(Workload::of) {
+        let list = if workload.opted_out()? {
+            &mut grantees.exempt
+        } else {
+            &mut grantees.workloads
+        };
+        list.extend(workload.account().filter(|account| !list.contains(account)));
+    }
+    if let Some(only) = only {
+        grantees.workloads.retain(|account| account == only);
+        grantees.others.push(only.clone());
+    } else if documents.iter().any(|one| Workload::of(one).is_some()) {
+        let homes = grantees
+            .workloads
+            .iter()
+            .filter_map(Grantee::home)
+            .chain(home);
+        grantees.namespaces = homes.map(String::from).chain(reach.namespaces()).collect();
+    } else {
         for binding in documents.iter().filter(|binding| rbac::is_binding(binding)) {
-            let subjects = rbac::subjects(binding)?;
-            let bound = subjects.iter().filter_map(|one| Grantee::of(one, binding));
-            accounts.extend(bound.filter(|grantee| grantee.home().is_some()));
+            let is_account = |one: &Grantee| matches!(one, Grantee::Account { .. });
+            grantees
+                .others
+                .extend(rbac::bound(binding)?.into_iter().filter(is_account));
         }
     }
-    Ok(accounts)
+    Ok(grantees)
 }
 
 fn rule(text: &str, verbs: &[String], kinds: &Kinds) -> anyhow::Result<PolicyRule> {

@@ -271,7 +271,7 @@ fn secure(
         tokens: Arc::new(Tokens::new(&token, upstream, folder)?),
     };
     if Path::new(POD_TOKEN).exists() {
-        folder.link_service_account()?;
+        folder.link_service_account(Path::new(POD_TOKEN))?;
     }
     Ok((secured, token))
 }

@@ -139,8 +139,11 @@ impl Folder {
     }
 
     /// Lets the folder stand in for the service account's: `ca.crt` is nsmux's, the rest is real.
-    pub fn link_service_account(&self) -> anyhow::Result<()> {
-        for name in ["token", "namespace"] {
+    /// `token` is the real one, as this process sees it.
+    pub fn link_service_account(&self, token: &Path) -> anyhow::Result<()> {
+        let of_openshift =
+            Some("service-ca.crt").filter(|name| token.with_file_name(name).exists());
+        for name in ["token", "namespace"].into_iter().chain(of_openshift) {
             let link = self.path.join(name);
             if link.symlink_metadata().is_err() {
                 std::os::unix::fs::symlink(Path::new(MOVED_SERVICE_ACCOUNT).join(name), &link)
@@ -193,6 +196,24 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         assert!(!Folder::open(scratch.path()).unwrap().restarted());
         assert!(Folder::open(scratch.path()).unwrap().restarted());
+    }
+
+    #[test]
+    fn the_service_ca_of_openshift_is_linked_only_if_the_pod_has_one() {
+        let (state, real) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = Folder::open(state.path()).unwrap();
+        let link = || {
+            folder
+                .link_service_account(&real.path().join("token"))
+                .unwrap();
+            fs::read_link(state.path().join("service-ca.crt")).ok()
+        };
+        assert_eq!(link(), None);
+        fs::write(real.path().join("service-ca.crt"), "").unwrap();
+        assert_eq!(
+            link(),
+            Some(Path::new(MOVED_SERVICE_ACCOUNT).join("service-ca.crt"))
+        );
     }
 
     #[test]

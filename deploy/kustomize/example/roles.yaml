@@ -78,9 +78,18 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: operator-leases
+  name: operator
   namespace: operators
 rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -93,12 +102,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: operator-leases
+  name: operator
   namespace: operators
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: operator-leases
+  name: operator
 subjects:
 - kind: ServiceAccount
   name: operator

@@ -1,18 +1,19 @@
 //! Asks the API server which of the rights that a set needs are missing.
 
-use std::{collections::BTreeSet, process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Args, Command, FromArgMatches};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::{Request, header};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    input,
-    output::{self, Format, table},
+    api::post,
+    dry_run,
+    input::{self, Manifests},
+    output::{self, Format, quoted, table},
     rbac::role_name,
 };
 use crate::{
@@ -20,18 +21,24 @@ use crate::{
     manifests::Grantee,
     merge::Namespace,
     sets::{Sets, View},
-    upstream::{self, Discovery, Identity, Upstream},
-    wire::{Resource, Status},
+    upstream::{self, Discovery, Upstream},
+    wire::Resource,
 };
 
 const PARALLEL_REVIEWS: usize = 16;
-const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY_BYTES: usize = 1 << 20;
 
 #[derive(Args)]
 pub struct Check {
+    /// Manifests to try as the caller, or - for standard input; nothing is changed
+    #[arg(value_name = "FILE", conflicts_with_all = ["resources", "verbs"])]
+    files: Vec<PathBuf>,
+
+    /// The home of their objects that name no namespace
+    #[arg(short, long, value_name = "NAME", requires = "files", value_parser = input::namespace)]
+    namespace: Option<String>,
+
     /// The kinds that the program uses, as in pods,deployments.apps
-    #[arg(long, value_name = "KINDS", required = true)]
+    #[arg(long, value_name = "KINDS", required_unless_present = "files")]
     resources: Vec<String>,
 
     /// What it does with them
@@ -89,6 +96,11 @@ impl Row {
 
 impl Check {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        if !self.files.is_empty() {
+            let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+            let (files, namespace) = (self.files, self.namespace);
+            return dry_run::run(&Manifests { files, namespace }, &upstream, self.output).await;
+        }
         let verbs = input::verbs(&self.verbs)?;
         let names = input::entries("--resources", &self.resources)?;
         let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
@@ -225,25 +237,6 @@ async fn who_am_i(upstream: &Upstream) -> Option<String> {
     )
 }
 
-async fn post(upstream: &Upstream, path: &str, object: Value) -> anyhow::Result<Value> {
-    let request = Request::post(path)
-        .header(header::CONTENT_TYPE, "application/json")
-        .header(header::ACCEPT, "application/json")
-        .body(upstream::full(object.to_string()))?;
-    let exchange = async {
-        let reply = upstream.send(Identity::Own, request).await;
-        let (head, body) = reply.map_err(|error| error.status())?.into_parts();
-        let body = upstream::read(body, MAX_REPLY_BYTES).await;
-        let body = body.map_err(anyhow::Error::from_boxed)?;
-        if !head.status.is_success() {
-            bail!(Status::from_reply(head.status, &head.headers, &body));
-        }
-        Ok(serde_json::from_slice(&body)?)
-    };
-    let outcome = tokio::time::timeout(TIMEOUT, exchange).await;
-    outcome.context("the API server did not answer")?
-}
-
 /// One command per resource. Each role is named after all that it grants, so that a later fix
 /// cannot overwrite an earlier one with less.
 fn fixes(grants: &[Row], verbs: &[String], user: Option<&str>) -> Vec<String> {
@@ -256,7 +249,7 @@ fn fixes(grants: &[Row], verbs: &[String], user: Option<&str>) -> Vec<String> {
     let grantee = Grantee::from_user_name(user);
     let who = match &grantee {
         Grantee::Account { namespace, name } => format!("--service-account {namespace}:{name}"),
-        Grantee::User(name) => format!("--user {}", quoted(name)),
+        _ => format!("--user {}", quoted(user)),
     };
     let verbs = verbs.join(",");
     let fix = |((resource, cluster_wide), namespaces): ((&str, bool), IndexSet<&str>)| {
@@ -277,17 +270,6 @@ fn fixes(grants: &[Row], verbs: &[String], user: Option<&str>) -> Vec<String> {
         )
     };
     missing.into_iter().map(fix).collect()
-}
-
-/// As one word for a shell.
-fn quoted(text: &str) -> String {
-    if text
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || ",-./:@_".contains(c))
-    {
-        return text.into();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 impl Findings {

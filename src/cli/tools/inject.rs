@@ -1,15 +1,18 @@
 use std::{
-    fs,
+    env, fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, Command, builder::NonEmptyStringValueParser};
 
-use super::{input::Manifests, output};
+use super::{
+    input::Manifests,
+    output::{self, quoted},
+};
 use crate::{
     config::{self, Fallback, Settings},
-    manifests::{self, Document, Notes, Sidecar},
+    manifests::{self, Admin, Document, Injection, Next, Quantities, Resources, Sidecar},
 };
 
 #[derive(Args)]
@@ -25,11 +28,39 @@ pub struct Inject {
     #[arg(long, value_name = "FILE")]
     admin_output: Option<PathBuf>,
 
+    /// Move the Roles into that file too, and all objects in namespaces that are not yours
+    #[arg(long, requires = "admin_output")]
+    admin_roles: bool,
+
+    /// Put no ValidatingAdmissionPolicy into that file, for clusters before 1.30
+    #[arg(long, requires = "admin_output")]
+    no_policies: bool,
+
+    /// Let the sidecar answer for the cluster-scoped kinds that a program only reads
+    #[arg(long)]
+    stand_ins: bool,
+
+    /// Fail, and write nothing, if any rule is dropped
+    #[arg(long)]
+    strict: bool,
+
+    /// The sidecar's requests, or none [default: cpu=10m,memory=32Mi]
+    #[arg(long, value_name = "cpu=N,memory=N")]
+    sidecar_requests: Option<Quantities>,
+
+    /// The sidecar's limits, or none [default: the pod's largest, if all its containers have one]
+    #[arg(long, value_name = "cpu=N,memory=N")]
+    sidecar_limits: Option<Quantities>,
+
+    /// Leave the UID and the seccomp profile to OpenShift, and keep its service-ca.crt
+    #[arg(long)]
+    openshift: bool,
+
     /// Add an ordinary container, for clusters before 1.29, in place of a native sidecar
     #[arg(long)]
     ordinary_container: bool,
 
-    /// The sidecar takes the first two ports from here that no container declares
+    /// The sidecar takes the first two ports from here that the pod does not name
     #[arg(long, default_value_t = 8001, value_parser = clap::value_parser!(u16).range(1024..))]
     port: u16,
 
@@ -55,26 +86,52 @@ impl Inject {
         let home = self.manifests.namespace.as_deref();
         let settings = Settings::load(&self.config, &Fallback::from_env(home))?;
         let documents = self.manifests.read()?;
-        let sidecar = Sidecar {
-            image: self.image,
-            native: !self.ordinary_container,
-            port: self.port,
-            serve_args: self.serve_args,
+        let injection = Injection {
+            settings: &settings,
+            home,
+            sidecar: Sidecar {
+                image: self.image,
+                native: !self.ordinary_container,
+                port: self.port,
+                serve_args: self.serve_args,
+                resources: Resources {
+                    requests: self.sidecar_requests,
+                    limits: self.sidecar_limits,
+                },
+                openshift: self.openshift,
+            },
+            admin: self.admin_output.is_some().then_some(Admin {
+                roles: self.admin_roles,
+                policies: !self.no_policies && !self.ordinary_container,
+            }),
+            stand_ins: self.stand_ins,
         };
-        let mut notes = Notes::new();
-        let injected = manifests::inject(documents, &settings, home, &sidecar, &mut notes)?;
-        let yaml = match &self.admin_output {
-            None => manifests::write(&injected.together(&mut notes))?,
-            Some(path) => {
-                let (for_user, for_admin) = injected.apart();
-                let yaml = manifests::write(&for_user)?;
-                notes.insert(write_admin_output(path, &for_admin)?);
-                yaml
-            }
+        let injected = injection.run(documents)?;
+        let report = match &self.admin_output {
+            Some(path) => (injected.report).text(Next::Apply(&quoted(&path.to_string_lossy()))),
+            None => (injected.report).text(Next::Rerun(&with_administrator(self.stand_ins))),
         };
-        output::print_notes(notes);
+        let yaml = manifests::write(&injected.for_user)?;
+        output::print_notes((!report.is_empty()).then(|| report.trim_end().to_owned()));
+        ensure!(
+            !(self.strict && injected.report.drops_rules()),
+            "--strict: rules are dropped, so nothing was written"
+        );
+        if let Some(path) = &self.admin_output {
+            write_admin_output(path, &report, &injected.for_admin)?;
+        }
         output::print(yaml)
     }
+}
+
+/// This run's command line, with the options for a tenant who holds only `admin`.
+fn with_administrator(has_stand_ins: bool) -> String {
+    let given = env::args_os()
+        .skip(2)
+        .map(|arg| quoted(&arg.to_string_lossy()));
+    let stand_ins = if has_stand_ins { "" } else { " --stand-ins" };
+    let given = Vec::from_iter(given).join(" ");
+    format!("nsmux inject --admin-output admin.yaml --admin-roles{stand_ins} {given}")
 }
 
 /// A slip here would otherwise show as a pod that never starts, or as a set without its Roles.
@@ -107,20 +164,24 @@ fn check_serve_args(args: &[String], root: Command) -> anyhow::Result<()> {
     }
 }
 
-/// Returns what to tell the user.
-fn write_admin_output(path: &Path, documents: &[Document]) -> anyhow::Result<String> {
+fn write_admin_output(path: &Path, report: &str, documents: &[Document]) -> anyhow::Result<()> {
     let name = path.display();
-    // A second run finds nothing left to move, and must not wipe out what the first one moved.
-    if documents.is_empty() && path.exists() {
-        return Ok(format!(
+    let mut text = String::new();
+    if !documents.is_empty() {
+        text.extend(
+            report
+                .lines()
+                .map(|line| format!("# {line}").trim_end().to_owned() + "\n"),
+        );
+        text += &manifests::write(documents)?;
+    } else if path.exists() {
+        // A second run finds nothing left to move, and must not wipe out what the first one moved.
+        output::print_notes([format!(
             "nothing needs an administrator; {name} is left as it was"
-        ));
+        )]);
+        return Ok(());
+    } else {
+        output::print_notes([format!("nothing needs an administrator; {name} is empty")]);
     }
-    fs::write(path, manifests::write(documents)?)
-        .with_context(|| format!("cannot write {name}"))?;
-    Ok(match documents.len() {
-        0 => format!("nothing needs an administrator; {name} is empty"),
-        1 => format!("{name} has 1 object for an administrator to apply first"),
-        count => format!("{name} has {count} objects for an administrator to apply first"),
-    })
+    fs::write(path, text).with_context(|| format!("cannot write {name}"))
 }

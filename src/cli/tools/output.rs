@@ -35,6 +35,18 @@ pub fn print_notes(notes: impl IntoIterator<Item = String>) {
     }
 }
 
+/// As one word for a shell.
+pub fn quoted(text: &str) -> String {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ",-./:=@_".contains(c))
+    {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// Columns as kubectl aligns them.
 pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let heading = heading.iter().map(|title| title.to_uppercase()).collect();

@@ -31,7 +31,7 @@ pub struct Rbac {
     #[arg(long, value_name = "[NAMESPACE:]NAME")]
     service_account: Option<String>,
 
-    /// Give the Roles to a user
+    /// Give the Roles to a user, in place of the input's accounts
     #[arg(long, value_name = "NAME", conflicts_with = "service_account", value_parser = NonEmptyStringValueParser::new())]
     user: Option<String>,
 

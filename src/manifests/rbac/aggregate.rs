@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::rbac::v1::AggregationRule, apimachinery::pkg::apis::meta::v1::LabelSelector,
+    api::rbac::v1::{AggregationRule, PolicyRule},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
 use super::is_cluster_role;
@@ -37,13 +38,35 @@ pub fn parts<'a>(
     Ok(parts)
 }
 
-/// Whether the role also adds to one of the cluster's own, such as `view`.
-pub fn extends_built_in_role(role: &Document) -> bool {
+/// The rules of the role and its parts.
+pub fn rules(role: &Document, documents: &[Document]) -> anyhow::Result<Vec<PolicyRule>> {
+    let mut rules = Vec::new();
+    for part in parts(role, documents)? {
+        for rule in part.parse::<Vec<PolicyRule>>(&["rules"])? {
+            if rule.verbs.is_empty() {
+                return Err(part.error("a rule has no verbs"));
+            }
+            if rule.non_resource_urls.is_none()
+                && (rule.api_groups.is_none() || rule.resources.is_none())
+            {
+                return Err(part.error("a rule needs apiGroups and resources"));
+            }
+            if !rules.contains(&rule) {
+                rules.push(rule);
+            }
+        }
+    }
+    Ok(rules)
+}
+
+/// The cluster's own roles, such as `view`, that this one adds to.
+pub fn extended_roles(role: &Document) -> Vec<&str> {
     let labels = role
         .get(&["metadata", "labels"])
         .and_then(|labels| labels.as_object());
-    let mut keys = labels.into_iter().flat_map(|labels| labels.keys());
-    keys.any(|key| key.starts_with("rbac.authorization.k8s.io/aggregate-to-"))
+    let keys = labels.into_iter().flat_map(|labels| labels.keys());
+    keys.filter_map(|key| key.strip_prefix("rbac.authorization.k8s.io/aggregate-to-"))
+        .collect()
 }
 
 fn matches(selector: &LabelSelector, labels: &Labels) -> bool {

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    GROUP, Grantee, Reach, aggregate, bound_cluster_role, find_cluster_role, is_cluster_role,
-    needs_conversion, object, role_ref,
-    rules::{Sorter, lease_rules},
+    GROUP, Grantee, Grantees, Reach, Rights, aggregate, bound, bound_cluster_role,
+    find_cluster_role, is_cluster_role,
+    maker::{Grant, Maker},
+    needs_conversion, role_ref,
+    rules::{Sorted, Sorter, lease_rules},
     subjects,
 };
 use crate::{
-    manifests::{
-        Notes,
-        document::{Document, Mapping},
-    },
+    manifests::{Notes, document::Document},
     merge::Namespace,
 };
 
@@ -27,45 +27,70 @@ const CLUSTER_SCOPED_ROLES: [&str; 4] = [
     "system:service-account-issuer-discovery",
 ];
 
+#[derive(Default)]
 pub struct Converted {
     pub documents: Vec<Document>,
-    /// ClusterRoles and bindings with just the rules that no Role can grant.
-    pub remainder: Vec<Document>,
-    /// The Roles and RoleBindings among `documents` that the conversion made.
-    pub made: Vec<Document>,
+    /// The places in `documents` of the Roles and RoleBindings that the conversion made.
+    pub made: Vec<usize>,
+    /// What each grantee held that no Role can grant.
+    pub lost: IndexMap<Grantee, Rights>,
+    /// The resources that were taken to be namespaced, for want of their CRD.
+    pub guessed: IndexSet<String>,
+    /// The ClusterRoles that were taken out, though a grantee may bind them at run time.
+    pub bindable: Vec<Document>,
 }
 
 pub fn convert(
-    input: Vec<Document>,
-    grantees: &[Grantee],
+    input: &[Document],
+    grantees: &Grantees,
     reach: &Reach,
     notes: &mut Notes,
 ) -> anyhow::Result<Converted> {
     let mut converter = Converter {
-        input: &input,
+        input,
+        grantees,
         reach,
         notes,
-        names: (input.iter().filter(|document| document.group() == GROUP))
-            .map(|known| name_key(known.kind(), known.namespace(), known.name()))
-            .collect(),
-        roles: BTreeMap::new(),
+        maker: Maker::new(input),
         replaced: BTreeSet::new(),
-        made: Vec::new(),
-        remainder: Vec::new(),
+        held: IndexMap::new(),
+        converted: Converted::default(),
     };
+    // Each with whether the conversion made it.
     let mut documents = Vec::new();
-    for document in &input {
-        let already_made = converter.made.len();
-        documents.extend(converter.document(document, grantees)?);
-        documents.extend(converter.made.iter().skip(already_made).cloned());
+    for document in input {
+        documents.extend(converter.document(document)?.map(|rest| (rest, false)));
+        documents.extend(converter.maker.made.drain(..).map(|made| (made, true)));
     }
+    let (documents, are_made): (Vec<_>, Vec<_>) = documents.into_iter().unzip();
     let obsolete = &converter.replaced - &still_needed(&documents, &converter.replaced)?;
-    documents.retain(|role| !(is_cluster_role(role) && obsolete.contains(role.name())));
-    Ok(Converted {
-        documents,
-        remainder: converter.remainder,
-        made: converter.made,
-    })
+    let bindable = converter.bindable();
+    let mut converted = converter.converted;
+    for (document, is_made) in documents.into_iter().zip(are_made) {
+        if is_made {
+            converted.made.push(converted.documents.len());
+        }
+        if !is_cluster_role(&document) || !obsolete.contains(document.name()) {
+            converted.documents.push(document);
+        } else if bindable.contains(document.name()) {
+            converted.bindable.push(document);
+        }
+    }
+    Ok(converted)
+}
+
+/// Whether `convert` would replace this binding for some subject that `is_ours`.
+pub fn converts(
+    binding: &Document,
+    input: &[Document],
+    is_ours: impl Fn(&Grantee) -> bool,
+) -> anyhow::Result<bool> {
+    Ok(convertible_role(binding, input).is_some() && bound(binding)?.iter().any(is_ours))
+}
+
+fn convertible_role<'a>(binding: &'a Document, input: &[Document]) -> Option<&'a str> {
+    bound_cluster_role(binding)
+        .filter(|role| needs_conversion(binding, input) && !CLUSTER_SCOPED_ROLES.contains(role))
 }
 
 /// The ClusterRoles that something other than a converted binding depends on.
@@ -78,7 +103,7 @@ fn still_needed(
     for role in documents.iter().filter(|role| is_cluster_role(role)) {
         if !replaced.contains(role.name())
             || bound.contains(role.name())
-            || aggregate::extends_built_in_role(role)
+            || !aggregate::extended_roles(role).is_empty()
         {
             let parts = aggregate::parts(role, documents)?;
             needed.extend(parts.iter().map(|part| part.name().to_owned()));
@@ -87,64 +112,38 @@ fn still_needed(
     Ok(needed)
 }
 
-/// Kind, namespace and name.
-type NameKey = (String, String, String);
-
-fn name_key(kind: &str, namespace: Option<&str>, name: &str) -> NameKey {
-    (
-        kind.into(),
-        namespace.unwrap_or_default().into(),
-        name.into(),
-    )
-}
-
 struct Converter<'a> {
     input: &'a [Document],
+    grantees: &'a Grantees,
     reach: &'a Reach<'a>,
     notes: &'a mut Notes,
-    names: BTreeSet<NameKey>,
-    /// The roles made so far under each wanted name, with the name that each got.
-    roles: BTreeMap<NameKey, Vec<(Vec<PolicyRule>, String)>>,
+    maker: Maker,
     /// The ClusterRoles whose rules went into Roles.
     replaced: BTreeSet<String>,
-    made: Vec<Document>,
-    remainder: Vec<Document>,
-}
-
-/// A ClusterRole of the input, and a binding of it to some grantees.
-#[derive(Clone, Copy)]
-struct Grant<'a> {
-    role: &'a Document,
-    binding: &'a Document,
-    grantees: &'a [Grantee],
+    /// The names and rights of each grantee's ClusterRoles.
+    held: IndexMap<Grantee, Vec<(String, Rights)>>,
+    converted: Converted,
 }
 
 impl Converter<'_> {
     /// Returns what is left of the document.
-    fn document(
-        &mut self,
-        document: &Document,
-        grantees: &[Grantee],
-    ) -> anyhow::Result<Option<Document>> {
-        let role = bound_cluster_role(document).filter(|role| {
-            needs_conversion(document, self.input) && !CLUSTER_SCOPED_ROLES.contains(role)
-        });
-        let Some(role) = role else {
+    fn document(&mut self, document: &Document) -> anyhow::Result<Option<Document>> {
+        let Some(role) = convertible_role(document, self.input) else {
             return Ok(Some(document.clone()));
         };
-        let (mut ours, mut others) = (Vec::new(), Vec::<Subject>::new());
+        let (mut ours, mut others) = (IndexSet::new(), Vec::<Subject>::new());
         for subject in subjects(document)? {
-            match Grantee::of(&subject, document).filter(|one| grantees.contains(one)) {
-                Some(grantee) => ours.push(grantee),
+            match Grantee::of(&subject, document).filter(|one| self.grantees.includes(one)) {
+                Some(grantee) => drop(ours.insert(grantee)),
                 None => others.push(subject),
             }
         }
+        let ours = Vec::from_iter(ours);
         if ours.is_empty() {
             return Ok(Some(document.clone()));
         }
         if others.is_empty() {
-            let key = name_key(document.kind(), document.namespace(), document.name());
-            self.names.remove(&key);
+            self.maker.release(document);
         }
         match find_cluster_role(self.input, role) {
             Some(role) => self.copy_rules(Grant {
@@ -159,178 +158,152 @@ impl Converter<'_> {
 
     fn copy_rules(&mut self, grant: Grant) -> anyhow::Result<()> {
         let rules = self.rules_of(grant.role)?;
+        for grantee in grant.grantees {
+            let held = self.held.entry(grantee.clone()).or_default();
+            held.push((grant.role.name().into(), Rights::of(&rules)));
+        }
         let in_one_namespace = grant.binding.kind() == "RoleBinding";
         let only_in = grant.binding.namespace().filter(|_| in_one_namespace);
-        let sorter = Sorter {
-            role: grant.role.name(),
-            reach: self.reach,
-            only_in: only_in.map(Namespace::new),
-            notes: self.notes,
-        };
-        let sorted = sorter.sort(&rules);
-        for (namespace, rules) in &sorted.granted {
-            let made = self.grant(grant, Some(namespace.as_str()), "", rules);
-            self.made.extend(made);
+        let sorted = self.sort(grant.role, &rules, only_in);
+        self.converted.guessed.extend(sorted.guessed);
+        let mut granted = sorted.granted;
+        // A RoleBinding never granted more than its namespace, so then nothing is lost.
+        let mut at_home = Vec::new();
+        if !in_one_namespace {
+            self.lose(grant.grantees, &sorted.cluster_scoped);
+            at_home = self.rules_at_home(grant, &rules, &mut granted);
         }
-        if in_one_namespace {
-            // A RoleBinding never granted the cluster-scoped rules, so nothing is lost.
-            return Ok(());
+        for (namespace, rules) in &granted {
+            self.maker.grant(grant, namespace.as_str(), "", rules);
         }
-        self.keep_leases(grant, &rules, &sorted.granted);
-        let remainder = (sorted.ungrantable).report(grant.role.name(), self.reach, self.notes);
-        if !remainder.is_empty() {
-            let made = self.grant(grant, None, "-cluster-scoped", &remainder);
-            self.remainder.extend(made);
+        for (home, suffix, rules, residents) in at_home {
+            let grantees = &residents;
+            self.maker
+                .grant(Grant { grantees, ..grant }, &home, suffix, &rules);
         }
         Ok(())
     }
 
+    fn sort(&mut self, role: &Document, rules: &[PolicyRule], only_in: Option<&str>) -> Sorted {
+        let sorter = Sorter {
+            role: role.name(),
+            reach: self.reach,
+            only_in: only_in.map(Namespace::new),
+            notes: self.notes,
+        };
+        sorter.sort(rules)
+    }
+
     fn rules_of(&mut self, role: &Document) -> anyhow::Result<Vec<PolicyRule>> {
-        let mut rules = Vec::new();
-        for part in aggregate::parts(role, self.input)? {
-            self.replaced.insert(part.name().to_owned());
-            for rule in part.parse::<Vec<PolicyRule>>(&["rules"])? {
-                if rule.verbs.is_empty() {
-                    return Err(part.error("a rule has no verbs"));
-                }
-                if rule.non_resource_urls.is_none()
-                    && (rule.api_groups.is_none() || rule.resources.is_none())
-                {
-                    return Err(part.error("a rule needs apiGroups and resources"));
-                }
-                if !rules.contains(&rule) {
-                    rules.push(rule);
-                }
-            }
-        }
+        let parts = aggregate::parts(role, self.input)?;
+        (self.replaced).extend(parts.iter().map(|part| part.name().to_owned()));
         if role.get(&["aggregationRule"]).is_some() {
             self.notes.insert(format!(
                 "{role} is aggregated; its Roles get only the rules that are in the input"
             ));
         }
-        Ok(rules)
+        aggregate::rules(role, self.input)
     }
 
-    fn keep_leases(
+    /// The accounts of workloads among these subjects, also those that only a group names.
+    fn workloads_among(&self, subjects: &[Grantee]) -> Vec<Grantee> {
+        let mut workloads = self.grantees.workloads.clone();
+        workloads.retain(|account| subjects.iter().any(|subject| subject.covers(account)));
+        workloads
+    }
+
+    fn lose(&mut self, grantees: &[Grantee], rights: &Rights) {
+        for grantee in grantees
+            .iter()
+            .cloned()
+            .chain(self.workloads_among(grantees))
+        {
+            let lost = self.converted.lost.entry(grantee).or_default();
+            lost.extend(rights.iter());
+        }
+    }
+
+    /// What the grantees need in their own namespaces beyond `granted`. A workload keeps all its
+    /// rules there, and any other account those for leader election.
+    fn rules_at_home(
         &mut self,
         grant: Grant,
         rules: &[PolicyRule],
-        granted: &BTreeMap<Namespace, Vec<PolicyRule>>,
-    ) {
-        let leases = lease_rules(rules);
+        granted: &mut BTreeMap<Namespace, Vec<PolicyRule>>,
+    ) -> Vec<(String, &'static str, Vec<PolicyRule>, Vec<Grantee>)> {
+        let workloads = self.workloads_among(grant.grantees);
         let homes: BTreeSet<&str> = grant.grantees.iter().filter_map(Grantee::home).collect();
+        let mut at_home = Vec::new();
         for home in homes {
-            let there = granted.get(&Namespace::new(home));
-            if leases.is_empty() || there.is_some_and(|there| lease_rules(there) == leases) {
-                continue;
+            let namespace = Namespace::new(home);
+            let lives_here = |grantee: &&Grantee| grantee.home() == Some(home);
+            let there = granted.get(&namespace).cloned().unwrap_or_default();
+
+            let residents: Vec<_> = workloads.iter().filter(lives_here).cloned().collect();
+            let mut sorted = self.sort(grant.role, rules, Some(home));
+            let all = sorted.granted.remove(&namespace).unwrap_or_default();
+            if !residents.is_empty() && all != there {
+                if residents == grant.grantees {
+                    granted.remove(&namespace);
+                }
+                at_home.push((home.into(), "", all, residents));
             }
-            let mut residents = grant.grantees.to_vec();
-            residents.retain(|grantee| grantee.home() == Some(home));
-            let grant = Grant {
-                grantees: &residents,
-                ..grant
-            };
-            let made = self.grant(grant, Some(home), "-leases", &leases);
-            self.made.extend(made);
+
+            let others = grant.grantees.iter().filter(lives_here);
+            let others: Vec<_> = (others.filter(|one| !workloads.contains(one)).cloned()).collect();
+            let leases = lease_rules(rules);
+            if !others.is_empty() && !leases.is_empty() && lease_rules(&there) != leases {
+                at_home.push((home.into(), "-leases", leases, others));
+            }
         }
+        at_home
     }
 
     /// A RoleBinding may refer to a ClusterRole, such as `view`, that the cluster already has.
     fn bind_existing_role(&mut self, role: &str, binding: &Document, grantees: &[Grantee]) {
-        self.notes.insert(format!(
-            "ClusterRole {role} is not in the input, so RoleBindings refer to it as it is: its \
-             cluster-scoped rules are lost, and neither per-kind sets nor Lease rules are applied"
-        ));
-        for namespace in &self.reach.common {
-            let target = role_ref("ClusterRole", role);
-            let made = self.binding(binding, Some(namespace.as_str()), "", target, grantees);
-            self.made.push(made);
+        if !self.reach.exceptions.is_empty() {
+            self.notes.insert(format!(
+                "ClusterRole {role} is not in the input, so its RoleBindings ignore per-kind sets"
+            ));
         }
-    }
-
-    /// A role, unless it was made before, and then its binding. Someone who is not an
-    /// administrator may only bind a role that exists.
-    fn grant(
-        &mut self,
-        grant: Grant,
-        namespace: Option<&str>,
-        suffix: &str,
-        rules: &[PolicyRule],
-    ) -> Vec<Document> {
-        let kind = namespace.map_or("ClusterRole", |_| "Role");
-        let wanted = format!("{}{suffix}", grant.role.name());
-        let key = name_key(kind, namespace, &wanted);
-        let mut namesakes = self.roles.get(&key).into_iter().flatten();
-        let mut made = Vec::new();
-        let name = match namesakes.find(|(known, _)| known == rules) {
-            Some((_, name)) => name.clone(),
-            None => {
-                let role = self.derive(grant.role, kind, namespace, &wanted);
-                let name = role.name().to_owned();
-                let namesakes = self.roles.entry(key).or_default();
-                namesakes.push((rules.to_vec(), name.clone()));
-                made.push(role.with("rules", json!(rules)));
-                name
-            }
-        };
-        let target = role_ref(kind, &name);
-        made.push(self.binding(grant.binding, namespace, suffix, target, grant.grantees));
-        made
-    }
-
-    fn binding(
-        &mut self,
-        original: &Document,
-        namespace: Option<&str>,
-        suffix: &str,
-        role_ref: Value,
-        grantees: &[Grantee],
-    ) -> Document {
-        let kind = namespace.map_or("ClusterRoleBinding", |_| "RoleBinding");
-        let subjects: Vec<_> = grantees.iter().map(Grantee::subject).collect();
-        self.derive(
-            original,
-            kind,
-            namespace,
-            &format!("{}{suffix}", original.name()),
-        )
-        .with("roleRef", role_ref)
-        .with("subjects", json!(subjects))
-    }
-
-    /// A new object with the labels and annotations of another, and a name that is free. Charts
-    /// often have a Role and a ClusterRole of one name.
-    fn derive(
-        &mut self,
-        original: &Document,
-        kind: &str,
-        namespace: Option<&str>,
-        wanted: &str,
-    ) -> Document {
-        let mut name = wanted.to_owned();
-        while !self.names.insert(name_key(kind, namespace, &name)) {
-            name.push_str("-nsmux");
-        }
-        let mut metadata = Mapping::new();
-        metadata.insert("name".into(), name.into());
-        metadata.extend(namespace.map(|namespace| ("namespace".into(), namespace.into())));
-        for key in ["labels", "annotations"] {
-            let Some(Value::Object(entries)) = original.get(&["metadata", key]) else {
-                continue;
-            };
-            let mut entries = entries.clone();
-            entries.retain(|key, _| !describes_the_original(key));
-            if !entries.is_empty() {
-                metadata.insert(key.into(), entries.into());
+        self.lose(
+            grantees,
+            &Rights::of_absent_role(&format!("ClusterRole {role}")),
+        );
+        let mut subjects: BTreeMap<&str, Vec<Grantee>> = (self.reach.common.iter())
+            .map(|namespace| (namespace.as_str(), grantees.to_vec()))
+            .collect();
+        let workloads = self.workloads_among(grantees);
+        for account in &workloads {
+            let there = subjects
+                .entry(account.home().unwrap_or_default())
+                .or_default();
+            if !there.iter().any(|subject| subject.covers(account)) {
+                there.push(account.clone());
             }
         }
-        object(kind, metadata.into())
+        for (namespace, grantees) in subjects {
+            self.maker.bind(
+                binding,
+                namespace,
+                "",
+                role_ref("ClusterRole", role),
+                &grantees,
+            );
+        }
     }
-}
 
-fn describes_the_original(key: &str) -> bool {
-    key.starts_with("rbac.authorization.k8s.io/")
-        || key.starts_with("rbac.authorization.kubernetes.io/")
-        || key == "kubernetes.io/bootstrapping"
-        || key == "kubectl.kubernetes.io/last-applied-configuration"
+    /// An operator may be given a ClusterRole only so that it can bind it to the pods that it
+    /// starts. So one that may create RoleBindings needs its other ClusterRoles to exist.
+    fn bindable(&self) -> BTreeSet<String> {
+        let binds = |rights: &Rights| rights.allow(GROUP, "rolebindings", "create");
+        let mut bindable = BTreeSet::new();
+        for held in self.held.values() {
+            if held.iter().any(|(_, rights)| binds(rights)) {
+                let others = held.iter().filter(|(_, rights)| !binds(rights));
+                bindable.extend(others.map(|(name, _)| name.clone()));
+            }
+        }
+        bindable
+    }
 }

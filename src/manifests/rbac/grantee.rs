@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use k8s_openapi::api::rbac::v1::Subject;
 
@@ -6,10 +6,34 @@ use super::GROUP;
 use crate::manifests::Document;
 
 /// Someone who gets Roles.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Grantee {
     Account { namespace: String, name: String },
     User(String),
+    Group(String),
+}
+
+/// Whose bindings of ClusterRoles are turned into Roles.
+#[derive(Default)]
+pub struct Grantees {
+    /// The accounts that run beside a sidecar. They keep their rules in their own namespace.
+    pub workloads: Vec<Grantee>,
+    pub others: Vec<Grantee>,
+    /// Whoever holds a namespace can create any account in it, so all of those count.
+    pub namespaces: BTreeSet<String>,
+    /// The accounts in those namespaces that are meant to keep their ClusterRoles.
+    pub exempt: Vec<Grantee>,
+}
+
+impl Grantees {
+    pub fn includes(&self, one: &Grantee) -> bool {
+        let is_resident = one
+            .home()
+            .is_some_and(|home| self.namespaces.contains(home));
+        self.workloads.contains(one)
+            || self.others.contains(one)
+            || (is_resident && !self.exempt.contains(one))
+    }
 }
 
 impl Grantee {
@@ -25,11 +49,11 @@ impl Grantee {
         }
     }
 
-    /// None for a group, whose other members we do not speak for.
     pub(in crate::manifests) fn of(subject: &Subject, binding: &Document) -> Option<Self> {
         let namespace = subject.namespace.as_deref().filter(|name| !name.is_empty());
         match subject.kind.as_str() {
             "User" => Some(Self::from_user_name(&subject.name)),
+            "Group" => Some(Self::Group(subject.name.clone())),
             "ServiceAccount" => Some(Self::Account {
                 namespace: namespace.or(binding.namespace())?.into(),
                 name: subject.name.clone(),
@@ -40,27 +64,45 @@ impl Grantee {
 
     pub fn name(&self) -> &str {
         match self {
-            Self::Account { name, .. } | Self::User(name) => name,
+            Self::Account { name, .. } | Self::User(name) | Self::Group(name) => name,
         }
     }
 
+    /// The namespace of an account, or of the group of all accounts in one.
     pub fn home(&self) -> Option<&str> {
         match self {
             Self::Account { namespace, .. } => Some(namespace),
+            Self::Group(name) => name.strip_prefix("system:serviceaccounts:"),
             Self::User(_) => None,
         }
     }
 
+    /// Whether this is the account, or the group of its namespace.
+    pub fn covers(&self, account: &Self) -> bool {
+        self == account || (matches!(self, Self::Group(_)) && self.home() == account.home())
+    }
+
+    /// The name that the API server knows them by.
+    pub fn user_name(&self) -> String {
+        match self {
+            Self::Account { namespace, name } => {
+                format!("system:serviceaccount:{namespace}:{name}")
+            }
+            Self::User(name) | Self::Group(name) => name.clone(),
+        }
+    }
+
     pub fn subject(&self) -> Subject {
-        let (kind, api_group) = match self {
-            Self::Account { .. } => ("ServiceAccount", None),
-            Self::User(_) => ("User", Some(GROUP.into())),
+        let (kind, namespace) = match self {
+            Self::Account { namespace, .. } => ("ServiceAccount", Some(namespace.clone())),
+            Self::User(_) => ("User", None),
+            Self::Group(_) => ("Group", None),
         };
         Subject {
-            api_group,
+            api_group: namespace.is_none().then(|| GROUP.into()),
             kind: kind.into(),
             name: self.name().into(),
-            namespace: self.home().map(String::from),
+            namespace,
         }
     }
 }
@@ -69,7 +111,8 @@ impl fmt::Display for Grantee {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Account { namespace, name } => write!(f, "{namespace}/{name}"),
-            Self::User(name) => f.write_str(name),
+            Self::User(name) => write!(f, "the user {name}"),
+            Self::Group(name) => write!(f, "the group {name}"),
         }
     }
 }

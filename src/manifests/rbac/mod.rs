@@ -1,19 +1,30 @@
 //! Turns ClusterRoles and their bindings into Roles and RoleBindings.
 
 mod aggregate;
+pub mod audit;
 mod convert;
 mod grantee;
+mod maker;
+mod meaning;
 mod reach;
+mod remainder;
+mod rights;
 mod rules;
-mod ungrantable;
 
 use k8s_openapi::api::rbac::v1::Subject;
 use serde_json::{Value, json};
 
-pub use self::{convert::convert, grantee::Grantee, reach::Reach};
+pub use self::{
+    convert::{convert, converts},
+    grantee::{Grantee, Grantees},
+    meaning::{ADMISSION, CA_BUNDLE_KINDS},
+    reach::Reach,
+    remainder::{Choices, Remainder, StandIn},
+    rights::{Rights, describe},
+};
 use super::document::Document;
 
-const GROUP: &str = "rbac.authorization.k8s.io";
+pub const GROUP: &str = "rbac.authorization.k8s.io";
 
 pub fn is_cluster_role(document: &Document) -> bool {
     document.is(GROUP, "ClusterRole")
@@ -30,8 +41,14 @@ pub fn needs_conversion(binding: &Document, documents: &[Document]) -> bool {
     })
 }
 
-pub fn subjects(binding: &Document) -> anyhow::Result<Vec<Subject>> {
+fn subjects(binding: &Document) -> anyhow::Result<Vec<Subject>> {
     binding.parse(&["subjects"])
+}
+
+/// The subjects of a binding.
+pub fn bound(binding: &Document) -> anyhow::Result<Vec<Grantee>> {
+    let subjects = subjects(binding)?;
+    Ok((subjects.iter().filter_map(|one| Grantee::of(one, binding))).collect())
 }
 
 pub fn object(kind: &str, metadata: Value) -> Document {

@@ -63,10 +63,11 @@ impl<'a> Reach<'a> {
         .collect()
     }
 
-    pub fn includes(&self, namespace: &str) -> bool {
-        let namespace = Namespace::new(namespace);
-        self.common.contains(&namespace)
-            || (self.exceptions.iter()).any(|kind| self.of(kind).contains(&namespace))
+    /// Where any kind is read.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        let of_kinds = self.exceptions.iter().flat_map(|kind| self.of(kind));
+        let all = self.common.iter().cloned().chain(of_kinds);
+        all.map(|namespace| namespace.as_str().into()).collect()
     }
 }
 

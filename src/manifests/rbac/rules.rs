@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::{Reach, ungrantable::Ungrantable};
+use super::{
+    GROUP, Reach,
+    rights::{Rights, Target},
+};
 use crate::{manifests::Notes, merge::Namespace, wire::Resource};
 
 const LEASE_GROUP: &str = "coordination.k8s.io";
@@ -16,7 +19,10 @@ type Share = IndexMap<String, IndexSet<String>>;
 #[derive(Default)]
 pub struct Sorted {
     pub granted: BTreeMap<Namespace, Vec<PolicyRule>>,
-    pub ungrantable: Ungrantable,
+    /// What no Role can grant.
+    pub cluster_scoped: Rights,
+    /// The resources that were taken to be namespaced, for want of their CRD.
+    pub guessed: Vec<String>,
 }
 
 pub struct Sorter<'a> {
@@ -32,7 +38,11 @@ impl Sorter<'_> {
         let mut sorted = Sorted::default();
         for rule in rules {
             let mut shares = BTreeMap::new();
-            sorted.ungrantable.add_urls(rule);
+            for url in rule.non_resource_urls.iter().flatten() {
+                sorted
+                    .cluster_scoped
+                    .add_rule(Target::Url(url.clone()), rule);
+            }
             for group in rule.api_groups.iter().flatten() {
                 for resource in rule.resources.iter().flatten() {
                     self.place(rule, group, resource, &mut shares, &mut sorted);
@@ -64,6 +74,12 @@ impl Sorter<'_> {
             }
         };
         let (plural, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
+        let kinds = self.reach.kinds;
+        if !kinds.knows(group, plural) {
+            sorted
+                .guessed
+                .push(Target::resource(group, plural).to_string());
+        }
         if plural == "*" {
             share(self.common(), group, resource);
             for (kind, beyond) in self.wildcard_exceptions(group) {
@@ -73,35 +89,50 @@ impl Sorter<'_> {
                     &format!("{}{subresource}", kind.plural),
                 );
             }
-            if subresource.is_empty() {
-                sorted.ungrantable.add_group(rule, group, self.reach.kinds);
+            if group == "*" {
+                sorted
+                    .cluster_scoped
+                    .add_rule(Target::resource(group, resource), rule);
+                return;
+            }
+            for kind in kinds.cluster_scoped_in(group) {
+                let resource = format!("{}{subresource}", kind.plural);
+                sorted
+                    .cluster_scoped
+                    .add_rule(Target::resource(group, &resource), rule);
             }
             return;
         }
-        let kind = self.reach.kinds.by_plural(group, plural);
+        let kind = kinds.by_plural(group, plural);
         if kind.namespaced {
             share(self.namespaces_of(&kind), group, resource);
             return;
         }
         let mut rule = rule.clone();
-        // The API server counts a Namespace as lying in itself, so a Role can let it be read.
-        if kind.group.is_empty() && resource == "namespaces" && allows(&rule, "get") {
-            let get = PolicyRule {
-                api_groups: Some(vec![String::new()]),
+        let within_a_namespace = match (kind.group.as_str(), resource) {
+            // The API server counts a Namespace as lying in itself.
+            ("", "namespaces") => Some("get"),
+            // This is checked where the RoleBinding is made.
+            (GROUP, "clusterroles") => Some("bind"),
+            _ => None,
+        };
+        if let Some(verb) = within_a_namespace.filter(|verb| allows(&rule, verb)) {
+            let local = PolicyRule {
+                api_groups: Some(vec![kind.group.clone()]),
                 resources: Some(vec![resource.into()]),
-                verbs: vec!["get".into()],
+                verbs: vec![verb.into()],
+                non_resource_urls: None,
                 ..rule.clone()
             };
             for namespace in self.common() {
-                sorted
-                    .granted
-                    .entry(namespace)
-                    .or_default()
-                    .push(get.clone());
+                let granted = sorted.granted.entry(namespace).or_default();
+                granted.push(local.clone());
             }
-            rule.verbs.retain(|verb| verb != "get");
+            rule.verbs.retain(|known| known != verb);
         }
-        sorted.ungrantable.add(&rule, kind, subresource);
+        sorted
+            .cluster_scoped
+            .add_rule(Target::resource(&kind.group, resource), &rule);
     }
 
     fn common(&self) -> BTreeSet<Namespace> {
@@ -169,6 +200,6 @@ pub fn lease_rules(rules: &[PolicyRule]) -> Vec<PolicyRule> {
         .collect()
 }
 
-pub fn allows(rule: &PolicyRule, verb: &str) -> bool {
+fn allows(rule: &PolicyRule, verb: &str) -> bool {
     rule.verbs.iter().any(|known| known == verb || known == "*")
 }

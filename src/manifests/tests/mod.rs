@@ -1,5 +1,9 @@
+mod admin;
+mod inputs;
 mod rbac;
+mod redirect;
 mod sidecar;
+mod webhooks;
 mod yaml;
 
 use std::{collections::BTreeSet, fs};
@@ -7,7 +11,7 @@ use std::{collections::BTreeSet, fs};
 use clap::{Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
-use super::{Notes, Sidecar, document::items, inject, read, write};
+use super::{Admin, Injection, Next, Resources, Sidecar, document::items, read, write};
 use crate::config::{Fallback, Options, Settings};
 
 /// One run of `inject`.
@@ -16,6 +20,10 @@ struct Run {
     config: Option<&'static str>,
     home: Option<&'static str>,
     native: bool,
+    stand_ins: bool,
+    admin_roles: bool,
+    /// Any other change to the sidecar's options.
+    sidecar: fn(&mut Sidecar),
 }
 
 const RUN: Run = Run {
@@ -23,15 +31,20 @@ const RUN: Run = Run {
     config: None,
     home: Some("ops"),
     native: true,
+    stand_ins: false,
+    admin_roles: false,
+    sidecar: |_| {},
 };
 
 #[derive(Debug)]
 struct Outcome {
     yaml: String,
     objects: Vec<Value>,
-    /// What `--admin-output` would get.
-    admin: Vec<Value>,
     notes: String,
+    /// With `--admin-output`: that file, what is left for the user, and the report.
+    admin: Vec<Value>,
+    user: Vec<Value>,
+    report: String,
 }
 
 impl Run {
@@ -50,29 +63,36 @@ impl Run {
     }
 
     fn attempt(&self, input: &str) -> anyhow::Result<Outcome> {
-        let sidecar = Sidecar {
+        let mut sidecar = Sidecar {
             image: "nsmux:test".into(),
             native: self.native,
             port: 8001,
             serve_args: Vec::new(),
+            resources: Resources::default(),
+            openshift: false,
         };
-        let (settings, documents) = (self.settings(), read("in.yaml", input)?);
-        let mut notes = Notes::new();
-        let mut run = || {
-            inject(
-                documents.clone(),
-                &settings,
-                self.home,
-                &sidecar,
-                &mut notes,
-            )
+        (self.sidecar)(&mut sidecar);
+        let mut injection = Injection {
+            settings: &self.settings(),
+            home: self.home,
+            sidecar,
+            admin: None,
+            stand_ins: self.stand_ins,
         };
-        let (_, admin) = run()?.apart();
-        let yaml = write(&run()?.together(&mut notes))?;
+        let documents = read("in.yaml", input)?;
+        let together = injection.run(documents.clone())?;
+        injection.admin = Some(Admin {
+            roles: self.admin_roles,
+            policies: true,
+        });
+        let apart = injection.run(documents)?;
+        let yaml = write(&together.for_user)?;
         Ok(Outcome {
             objects: objects(&yaml),
-            admin: objects(&write(&admin)?),
-            notes: Vec::from_iter(notes).join("\n"),
+            notes: together.report.text(Next::Rerun("AGAIN")),
+            admin: objects(&write(&apart.for_admin)?),
+            user: objects(&write(&apart.for_user)?),
+            report: apart.report.text(Next::Apply("admin.yaml")),
             yaml,
         })
     }
@@ -164,6 +184,16 @@ fn deployment(more: Value) -> Value {
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "operator"},
         "spec": {"template": {"spec": pod}},
     })
+}
+
+fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
+    let mut env = items(container.get("env")).iter();
+    env.find(|one| one["name"] == name)
+        .map_or(&Value::Null, |one| &one["value"])
+}
+
+fn plain(more: Value) -> String {
+    stream(&[deployment(more)])
 }
 
 #[track_caller]

@@ -1,38 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{RUN, Run, assert_says, deployment, grants, objects, outline, stream};
-use crate::manifests::{Notes, read, roles_from_manifests, write};
-
-fn rbac(kind: &str, name: &str) -> Value {
-    json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}})
-}
-
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
-}
-
-fn cluster_role(name: &str, rules: &[Value]) -> Value {
-    let mut role = rbac("ClusterRole", name);
-    role["rules"] = rules.into();
-    role
-}
-
-fn account(namespace: &str, name: &str) -> Value {
-    json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
-}
-
-fn binding(kind: &str, role: &str, subjects: &[Value]) -> Value {
-    let mut binding = rbac(kind, role);
-    binding["roleRef"] = json!({"kind": "ClusterRole", "name": role});
-    binding["subjects"] = subjects.into();
-    binding
-}
-
-/// As `helm template` prints it when it is given no namespace.
-fn install(rules: &[Value]) -> Vec<Value> {
-    let binding = binding("ClusterRoleBinding", "r", &[account("default", "operator")]);
-    vec![binding, cluster_role("r", rules), deployment(json!({}))]
-}
+use super::{RUN, Run, assert_says, deployment, grants, inputs::*, objects, outline, stream};
+use crate::manifests::{Grantee, Notes, read, roles_from_manifests, write};
 
 fn pods() -> Vec<Value> {
     install(&[rule("", &["pods"], &["list"])])
@@ -43,6 +12,14 @@ fn assert_grants(objects: &[Value], expected: &[&str]) {
     assert_eq!(Vec::from_iter(grants(objects)), expected);
 }
 
+/// The same outside the workload's own namespace.
+#[track_caller]
+fn assert_grants_in_set(objects: &[Value], expected: &[&str]) {
+    let mut grants = grants(objects);
+    grants.retain(|grant| !grant.starts_with("ops "));
+    assert_eq!(Vec::from_iter(grants), expected);
+}
+
 #[test]
 fn a_cluster_role_becomes_a_role_before_its_binding_in_each_namespace() {
     let outcome = RUN.on(&stream(&pods()));
@@ -51,10 +28,12 @@ fn a_cluster_role_becomes_a_role_before_its_binding_in_each_namespace() {
         "RoleBinding a/r",
         "Role b/r",
         "RoleBinding b/r",
+        "Role ops/r",
+        "RoleBinding ops/r",
         "Deployment ops/operator",
     ];
     assert_eq!(outline(&outcome.objects), expected);
-    assert_grants(&outcome.objects, &["a list /pods", "b list /pods"]);
+    assert_grants_in_set(&outcome.objects, &["a list /pods", "b list /pods"]);
     assert_eq!(
         outcome.find("RoleBinding")["subjects"],
         json!([account("ops", "operator")])
@@ -80,7 +59,7 @@ fn per_kind_sets_narrow_and_widen_the_roles_and_named_sets_add_up() {
         "z get /secrets",
         "z get /services",
     ];
-    assert_grants(&run.on(&stream(&input)).objects, &expected);
+    assert_grants_in_set(&run.on(&stream(&input)).objects, &expected);
 }
 
 #[test]
@@ -93,7 +72,7 @@ fn a_per_kind_set_for_a_kind_without_its_crd_must_name_the_plural() {
     let input = stream(&install(&[rule("x.example", &["widgets"], &["get"])]));
     let plural =
         with("sets: {s: {namespaces: [a], kinds: {widgets.x.example: {namespaces: [b]}}}}");
-    assert_grants(&plural.on(&input).objects, &["b get x.example/widgets"]);
+    assert_grants_in_set(&plural.on(&input).objects, &["b get x.example/widgets"]);
     let kind = with("sets: {s: {namespaces: [a], kinds: {Widget.x.example: {namespaces: [b]}}}}");
     assert_says(&kind.error(&input), "write it as plural.group");
 }
@@ -107,21 +86,25 @@ fn a_wildcard_reaches_per_kind_sets_and_says_what_it_cannot_exclude() {
         ..RUN
     };
     let outcome = run.on(&stream(&install(&[rule("", &["*"], &["get"])])));
-    assert_grants(&outcome.objects, &["a get /*", "c get /secrets"]);
+    assert_grants_in_set(&outcome.objects, &["a get /*", "c get /secrets"]);
     assert_says(&outcome.notes, "its * also grants secrets in a");
-    assert_says(&outcome.notes, "cannot grant get on nodes");
+    assert_says(&outcome.notes, "get on componentstatuses, ");
 }
 
 #[test]
-fn lease_rules_also_stay_in_the_workloads_namespace() {
-    let mut leases = rule("coordination.k8s.io", &["leases"], &["update"]);
-    leases["resourceNames"] = json!(["lock"]);
-    let input = stream(&install(&[leases.clone(), rule("", &["pods"], &["list"])]));
+fn a_workload_keeps_its_rules_in_its_own_namespace_which_stays_out_of_the_set() {
+    let input = stream(&install(&[rule("", &["configmaps"], &["get"])]));
     let outcome = RUN.on(&input);
-    let home = outline(&outcome.objects)
-        .iter()
-        .position(|one| one == "Role ops/r-leases");
-    assert_eq!(outcome.objects[home.unwrap()]["rules"], json!([leases]));
+    let expected = [
+        "a get /configmaps",
+        "b get /configmaps",
+        "ops get /configmaps",
+    ];
+    assert_grants(&outcome.objects, &expected);
+    assert_eq!(
+        outcome.pod()["initContainers"][0]["args"][5],
+        "--namespaces=a,b"
+    );
 
     let inside = Run {
         flags: "--namespaces ops",
@@ -145,15 +128,15 @@ fn rules_that_no_role_can_grant_are_reported_and_offered_to_the_administrator() 
         ..RUN
     }
     .on(&input);
-    assert_grants(
+    assert_grants_in_set(
         &outcome.objects,
         &["a get /namespaces", "a get /pods", "a list /pods"],
     );
     for expected in [
-        "get, list on nodes; --empty nodes or --static FILE covers list and watch",
-        "list on namespaces; --virtual-namespaces covers list and watch",
-        "create on tokenreviews.authentication.k8s.io\n",
-        "get on /metrics",
+        "get, list on nodes: REQUIRED by a program that watches these, unless --stand-ins",
+        "list on namespaces: REQUIRED",
+        "create on tokenreviews.authentication.k8s.io: REQUIRED, to learn who calls it",
+        "get on nonResourceURLs /metrics",
     ] {
         assert_says(&outcome.notes, expected);
     }
@@ -162,11 +145,11 @@ fn rules_that_no_role_can_grant_are_reported_and_offered_to_the_administrator() 
     let covered = Run { flags, ..RUN }.on(&input);
     assert_says(
         &covered.notes,
-        "on nodes; nsmux is set to answer list and watch",
+        "    get on nodes, nonResourceURLs /metrics\n",
     );
     let names = [
-        "ClusterRole /r-cluster-scoped",
-        "ClusterRoleBinding /r-cluster-scoped",
+        "ClusterRole /nsmux:ops:operator:operator",
+        "ClusterRoleBinding /nsmux:ops:operator:operator",
     ];
     assert_eq!(outline(&covered.admin), names);
     assert_eq!(
@@ -177,11 +160,7 @@ fn rules_that_no_role_can_grant_are_reported_and_offered_to_the_administrator() 
 
 #[test]
 fn a_crd_in_the_input_says_whether_its_kind_is_namespaced() {
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "globes.x.example"},
-        "spec": {"group": "x.example", "scope": "Cluster", "names": {"plural": "globes", "kind": "Globe"}},
-    });
+    let crd = crd("globes", "Globe", "Cluster");
     let globe = json!({"apiVersion": "x.example/v1", "kind": "Globe", "metadata": {"name": "g"}});
     let mut input = install(&[rule(
         "x.example",
@@ -190,7 +169,7 @@ fn a_crd_in_the_input_says_whether_its_kind_is_namespaced() {
     )]);
     input.extend([crd, globe]);
     let outcome = RUN.on(&stream(&input));
-    assert_grants(
+    assert_grants_in_set(
         &outcome.objects,
         &["a get x.example/widgets", "b get x.example/widgets"],
     );
@@ -198,7 +177,7 @@ fn a_crd_in_the_input_says_whether_its_kind_is_namespaced() {
         outline(&outcome.admin)[..2],
         ["CustomResourceDefinition /globes.x.example", "Globe /g"]
     );
-    assert_says(&outcome.notes, "--admin-output FILE");
+    assert_says(&outcome.notes, "objects that need an administrator");
 }
 
 #[test]
@@ -215,7 +194,11 @@ fn other_subjects_keep_their_cluster_role_and_gain_nothing() {
     let outcome = RUN.on(&stream(&input));
     assert_eq!(
         outline(&outcome.admin),
-        ["ClusterRoleBinding /r", "ClusterRole /r"]
+        ["ClusterRoleBinding /r.ops", "ClusterRole /r"]
+    );
+    assert_says(
+        &outcome.report,
+        "monitoring/operator (not the tenant's) and the group staff, in the whole cluster\n    list on pods",
     );
     assert_eq!(outcome.admin[0]["subjects"], json!(others));
     assert_eq!(
@@ -231,7 +214,11 @@ fn the_account_of_a_workload_that_opts_out_keeps_its_cluster_role() {
     let outcome = RUN.on(&stream(&input));
     assert_eq!(
         outline(&outcome.admin),
-        ["ClusterRoleBinding /r", "ClusterRole /r"]
+        ["ClusterRoleBinding /r.ops", "ClusterRole /r"]
+    );
+    assert_says(
+        &outcome.report,
+        "ops/operator, in the whole cluster\n    list on pods",
     );
 }
 
@@ -276,13 +263,25 @@ fn a_cluster_role_that_is_not_in_the_input_is_bound_in_each_namespace() {
         deployment(json!({})),
     ]));
     assert_eq!(
-        outline(&outcome.objects)[..2],
-        ["RoleBinding a/view", "RoleBinding b/view"]
+        outline(&outcome.objects)[..3],
+        [
+            "RoleBinding a/view",
+            "RoleBinding b/view",
+            "RoleBinding ops/view"
+        ]
     );
     assert_eq!(outcome.objects[0]["roleRef"]["kind"], "ClusterRole");
     assert_eq!(
-        outline(&outcome.admin),
-        ["ClusterRoleBinding /system:auth-delegator"]
+        outline(&outcome.admin)[0],
+        "ClusterRoleBinding /system:auth-delegator.ops"
+    );
+    assert_eq!(
+        outcome.admin[1]["rules"],
+        json!([rule("", &["namespaces"], &["list", "watch"])])
+    );
+    assert_says(
+        &outcome.report,
+        "whatever ClusterRole view covers: at cluster scope",
     );
 }
 
@@ -296,7 +295,7 @@ fn an_aggregated_role_gets_the_rules_of_its_parts() {
         input.push(part);
     }
     let outcome = RUN.on(&stream(&input));
-    assert_grants(&outcome.objects, &["a get /pods", "b get /pods"]);
+    assert_grants_in_set(&outcome.objects, &["a get /pods", "b get /pods"]);
     assert_eq!(outline(&outcome.admin), ["ClusterRole /secrets"]);
 }
 
@@ -334,9 +333,9 @@ fn a_home_is_required_only_when_a_binding_must_name_it() {
     assert_says(&run.error(&stream(&input)), "with --namespace");
 
     input[2]["metadata"]["namespace"] = "default".into();
-    assert_grants(
+    assert_grants_in_set(
         &run.on(&stream(&input)).objects,
-        &["a list /pods", "b list /pods"],
+        &["a list /pods", "b list /pods", "default list /pods"],
     );
 }
 
@@ -384,5 +383,40 @@ fn rbac_prints_just_the_roles_that_inject_makes() {
     );
     let mut injected = RUN.on(&input).objects;
     injected.retain(|object| object["kind"] != "Deployment");
+    for object in &mut injected {
+        object["metadata"].as_object_mut().unwrap().remove("labels");
+    }
     assert_eq!(objects(&write(&roles.unwrap()).unwrap()), injected);
+}
+
+#[test]
+fn rbac_gives_the_roles_to_someone_whom_the_input_does_not_bind() {
+    let roles_for = |user: &str, home, input: &[Value]| {
+        let documents = read("in.yaml", &stream(input)).unwrap();
+        let grantee = Some(Grantee::from_user_name(user));
+        let roles =
+            roles_from_manifests(documents, grantee, &RUN.settings(), home, &mut Notes::new());
+        objects(&write(&roles.unwrap()).unwrap())
+    };
+    for (user, home) in [
+        ("alice", None),
+        ("alice", RUN.home),
+        ("system:serviceaccount:x:robot", Some("x")),
+    ] {
+        let roles = roles_for(user, home, &pods());
+        assert_grants(&roles, &["a list /pods", "b list /pods"]);
+        assert_eq!(
+            roles[1]["subjects"],
+            json!([Grantee::from_user_name(user).subject()])
+        );
+    }
+
+    // One whom it binds gets just their own.
+    let alice = json!({"kind": "User", "name": "alice"});
+    let hers = [
+        binding("ClusterRoleBinding", "s", &[alice]),
+        cluster_role("s", &[rule("", &["services"], &["get"])]),
+    ];
+    let roles = roles_for("alice", RUN.home, &[&pods()[..], &hers].concat());
+    assert_grants(&roles, &["a get /services", "b get /services"]);
 }

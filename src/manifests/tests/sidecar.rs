@@ -1,23 +1,13 @@
 use serde_json::{Value, json};
 
-use super::{RUN, Run, assert_says, deployment, items, outline, stream, text};
-use crate::manifests::workload::SERVICE_ACCOUNT_PATH;
+use super::{RUN, Run, assert_says, deployment, items, outline, plain, stream, text, variable};
+use crate::manifests::{Quantities, Sidecar, workload::SERVICE_ACCOUNT_PATH};
 
 fn names(list: &Value) -> Vec<&str> {
     items(Some(list))
         .iter()
         .map(|one| text(&one["name"]))
         .collect()
-}
-
-fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
-    let mut env = items(container.get("env")).iter();
-    env.find(|one| one["name"] == name)
-        .map_or(&Value::Null, |one| &one["value"])
-}
-
-fn plain(more: Value) -> String {
-    stream(&[deployment(more)])
 }
 
 #[test]
@@ -197,4 +187,102 @@ fn a_second_run_with_another_set_is_refused() {
         .yaml;
     let error = with("sets: {default: {namespaces: [b]}}").error(&once);
     assert_says(&error, "run inject on the original manifests");
+}
+
+#[test]
+fn a_pod_template_in_another_kind_gets_the_sidecar_or_a_note() {
+    let of_kind = |version: &str, kind: &str| {
+        let mut workload = deployment(json!({"containers": [{"name": "app", "image": "app"}]}));
+        (workload["apiVersion"], workload["kind"]) = (version.into(), kind.into());
+        workload
+    };
+    let has_sidecar = |workload: &Value| {
+        let outcome = RUN.on(&stream(std::slice::from_ref(workload)));
+        (outcome.yaml.contains("nsmux:test"), outcome.notes)
+    };
+    assert!(has_sidecar(&of_kind("argoproj.io/v1alpha1", "Rollout")).0);
+
+    let mut unknown = of_kind("x.example/v1", "Runner");
+    let (has, notes) = has_sidecar(&unknown);
+    assert!(!has);
+    assert_says(
+        &notes,
+        "Runner operator describes a pod that gets no sidecar",
+    );
+    unknown["metadata"]["annotations"] = json!({"nsmux/inject": "true"});
+    assert!(has_sidecar(&unknown).0);
+}
+
+#[test]
+fn the_sidecar_has_a_limit_where_every_container_has_one() {
+    let resources = |sidecar, first: Value, second: Value| {
+        let app = |name, limits| json!({"name": name, "resources": {"limits": limits}});
+        let pod =
+            json!({"initContainers": [app("init", first)], "containers": [app("app", second)]});
+        let outcome = Run { sidecar, ..RUN }.attempt(&plain(pod));
+        outcome.map(|outcome| outcome.pod()["initContainers"][0]["resources"].clone())
+    };
+    let small = || json!({"cpu": "50m", "memory": "1Gi"});
+    let requests = json!({"cpu": "10m", "memory": "32Mi"});
+    assert_eq!(
+        resources(|_| {}, small(), json!({"cpu": 2, "memory": "900M"})).unwrap(),
+        json!({"requests": requests, "limits": {"cpu": "2", "memory": "1Gi"}})
+    );
+    let limits = &resources(|_| {}, small(), json!({"cpu": "20m"})).unwrap()["limits"];
+    assert_eq!(*limits, json!({"cpu": "100m"}));
+    let none = |sidecar: &mut Sidecar| sidecar.resources.limits = "none".parse().ok();
+    assert_eq!(
+        resources(none, small(), small()).unwrap(),
+        json!({"requests": requests})
+    );
+
+    let low = |sidecar: &mut Sidecar| sidecar.resources.limits = "memory=20Mi".parse().ok();
+    assert_eq!(
+        resources(low, json!({}), small()).unwrap()["requests"]["memory"],
+        "20Mi"
+    );
+    let high = |sidecar: &mut Sidecar| sidecar.resources.requests = "cpu=1".parse().ok();
+    assert_eq!(
+        resources(high, small(), small()).unwrap()["limits"]["cpu"],
+        "1"
+    );
+    let crossed = |sidecar: &mut Sidecar| {
+        sidecar.resources.requests = "cpu=1".parse().ok();
+        sidecar.resources.limits = "cpu=500m".parse().ok();
+    };
+    assert_says(
+        &resources(crossed, small(), small())
+            .unwrap_err()
+            .to_string(),
+        "above the limit",
+    );
+    for slip in [
+        "",
+        "cpu",
+        "cpus=1",
+        "memory=64",
+        "memory=64m",
+        "memory=64MB",
+        "cpu=-1",
+        "cpu=1,cpu=2",
+    ] {
+        assert!(slip.parse::<Quantities>().is_err(), "{slip}");
+    }
+}
+
+#[test]
+fn on_openshift_the_sidecar_fixes_no_uid_or_profile_and_keeps_the_service_ca() {
+    let input = plain(json!({"securityContext": {"runAsUser": 0}}));
+    assert_says(&RUN.on(&input).yaml, "runAsUser: 65532");
+    let sidecar = |sidecar: &mut Sidecar| sidecar.openshift = true;
+    let outcome = Run { sidecar, ..RUN }.on(&input);
+    let context = &outcome.pod()["initContainers"][0]["securityContext"];
+    for key in ["runAsUser", "runAsNonRoot", "seccompProfile"] {
+        assert!(context[key].is_null(), "{context}");
+    }
+    let sources = &outcome.pod()["volumes"][2]["projected"]["sources"];
+    assert_eq!(
+        sources[3]["configMap"]["items"][0]["path"],
+        "service-ca.crt"
+    );
 }

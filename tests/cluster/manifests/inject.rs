@@ -51,7 +51,7 @@ async fn a_user_with_only_roles_applies_the_output_and_the_account_sees_the_set(
         .await
         .ok();
 
-    for namespace in [&a, &b, &outside] {
+    for namespace in [&home, &a, &b, &outside] {
         cluster
             .admin()
             .create(CONFIGMAPS, namespace, named("x"))
@@ -61,11 +61,11 @@ async fn a_user_with_only_roles_applies_the_output_and_the_account_sees_the_set(
     let allowed = async |path: String| operator.client().get(&path).await.status != 403;
     until("the Roles to take effect", async || {
         allowed(LEASES.object(&home, "lock")).await
+            && allowed(CONFIGMAPS.within(&home)).await
             && allowed(CONFIGMAPS.within(&a)).await
             && allowed(CONFIGMAPS.within(&b)).await
     })
     .await;
-    assert!(!allowed(CONFIGMAPS.within(&home)).await);
     assert!(!allowed(CONFIGMAPS.within(&outside)).await);
     let proxy = Nsmux::serve(&operator, &[&a, &b]).await;
     let list = proxy.client().list(&CONFIGMAPS.all()).await;
@@ -76,12 +76,105 @@ async fn a_user_with_only_roles_applies_the_output_and_the_account_sees_the_set(
 async fn a_second_run_changes_neither_the_output_nor_the_administrators_file() {
     let file = scratch().join("admin.yaml");
     let inject = format!("{INJECT} --admin-output {}", file.display());
-    let once = nsmux(&inject, vendor() + CRD).await.ok();
+    let once = nsmux(&inject, vendor() + CRD).await;
+    let report = once.stderr.strip_prefix("nsmux: ").unwrap().lines();
+    let head: String = report
+        .map(|line| format!("# {line}").trim_end().to_owned() + "\n")
+        .collect();
+    let once = once.ok();
     assert!(!once.contains("CustomResourceDefinition") && !once.contains("ClusterRole"));
-    assert_eq!(fs::read_to_string(&file).unwrap(), CRD);
+    assert_eq!(fs::read_to_string(&file).unwrap(), head.clone() + CRD);
 
     assert_eq!(nsmux(&inject, &once).await.ok(), once);
-    assert_eq!(fs::read_to_string(&file).unwrap(), CRD);
+    assert_eq!(fs::read_to_string(&file).unwrap(), head + CRD);
+}
+
+#[tokio::test]
+async fn strict_fails_while_a_rule_is_dropped_and_the_reports_command_mends_that() {
+    let nodes = vendor().replace("[configmaps, pods]", "[nodes, pods]");
+    let output = nsmux(&format!("{INJECT} --strict"), &nodes).await;
+    assert_fails_saying(&output, "get, list, watch on nodes");
+
+    let command = output
+        .stderr
+        .lines()
+        .find_map(|line| line.strip_prefix("  nsmux "))
+        .unwrap();
+    let file = scratch().join("admin.yaml");
+    let command = command.replace("admin.yaml", file.to_str().unwrap());
+    assert!(nsmux(&command, &nodes).await.ok().contains("--empty=nodes"));
+    assert!(fs::read_to_string(&file).unwrap().contains("get on nodes"));
+
+    fs::remove_file(&file).unwrap();
+    let everything = vendor()
+        .replace("[configmaps, pods]", "['*']")
+        .replace(r#"[""]"#, "['*']");
+    assert_fails_saying(&nsmux(&command, everything).await, "--strict");
+    assert!(!file.exists());
+}
+
+/// Starts nsmux as the kubelet would start the sidecar, though on this machine's ports and folders.
+async fn serve_as_sidecar(cluster: &Cluster, manifests: &str, account: &Account) -> Nsmux {
+    let objects = as_kubectl_reads(cluster, manifests).await;
+    let workload = objects
+        .iter()
+        .find(|one| one["kind"] == "Deployment")
+        .unwrap();
+    let sidecar = &workload["spec"]["template"]["spec"]["initContainers"][0];
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let args = sidecar["args"].as_array().unwrap().iter().map(text);
+    let is_local =
+        |arg: &String| arg == "serve" || arg.contains("listen=") || arg.starts_with("--state-dir");
+    let mut builder = Nsmux::builder(account.kubeconfig()).args(args.filter(|arg| !is_local(arg)));
+    for variable in sidecar["env"].as_array().unwrap() {
+        builder = builder.env(text(&variable["name"]), text(&variable["value"]));
+    }
+    builder.start().await
+}
+
+#[tokio::test]
+async fn the_sidecar_logs_the_dropped_rules_and_serves_its_stand_ins() {
+    let cluster = Cluster::shared().await;
+    let (account, [a]) = cluster.tenant(["a"], &[PODS]).await;
+    let nodes = vendor().replace("[configmaps, pods]", "[nodes, namespaces]");
+    let inject = format!("inject --image nsmux:test --namespaces {a} --stand-ins");
+    let sidecar = serve_as_sidecar(&cluster, &nsmux(&inject, nodes).await.ok(), &account).await;
+    sidecar
+        .logged("inject dropped this pod's right: get on nodes")
+        .await;
+    assert_eq!(keys(&sidecar.client().list(&NODES.all()).await), [""; 0]);
+    assert_eq!(
+        items(&sidecar.client().list(&NAMESPACES.all()).await)[0]["metadata"]["name"],
+        a
+    );
+}
+
+#[tokio::test]
+async fn what_version_0_1_0_injected_still_runs_and_passes_through_unchanged() {
+    let released = include_str!("released-0.1.0.yaml");
+    let options = "-n ops --empty nodes --serve-arg=--order=strict";
+    let output = nsmux(&format!("{INJECT} {options}"), released).await;
+    assert!(
+        output.stderr.contains("needs the original manifests"),
+        "{output:?}"
+    );
+    assert!(output.stderr.contains("demo is not narrowed"), "{output:?}");
+    assert!(
+        output.stderr.contains("ops/absent, in the whole cluster"),
+        "{output:?}"
+    );
+    assert_eq!(output.ok(), released);
+
+    let cluster = Cluster::shared().await;
+    let (account, [a, b]) = cluster.tenant(["a", "b"], &[CONFIGMAPS]).await;
+    cluster.admin().create(CONFIGMAPS, &b, named("x")).await;
+    let released = released.replace("--namespaces=a,b", &format!("--namespaces={a},{b}"));
+    let sidecar = serve_as_sidecar(&cluster, &released, &account).await;
+    assert_eq!(
+        keys(&sidecar.client().list(&CONFIGMAPS.all()).await),
+        [format!("{b}/x")]
+    );
+    assert_eq!(keys(&sidecar.client().list(&NODES.all()).await), [""; 0]);
 }
 
 #[tokio::test]

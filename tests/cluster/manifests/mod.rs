@@ -4,6 +4,7 @@ mod check;
 mod deploy;
 mod inject;
 mod status;
+mod tenants;
 
 use std::path::{Path, PathBuf};
 

@@ -5,8 +5,15 @@
 //! in place of the whole service account folder. There `token` and `namespace` are links into the
 //! real volume, which is mounted elsewhere. Keys are in a volume that only the sidecar mounts.
 
+mod obstacles;
+mod ports;
+mod redirect;
+mod resources;
+
 use serde_json::{Value, json};
 
+pub use self::resources::{Quantities, Resources};
+use self::{ports::Ports, redirect::variable};
 use super::{
     Notes,
     document::{Document, Mapping, has, items, list, mapping},
@@ -24,8 +31,12 @@ const PRIVATE_VOLUME: &str = "nsmux-private";
 const TOKEN_VOLUME: &str = "nsmux-token";
 const CONFIG_VOLUME: &str = "nsmux-config";
 
-const HOST_VARIABLE: &str = "KUBERNETES_SERVICE_HOST";
-const PORT_VARIABLE: &str = "KUBERNETES_SERVICE_PORT";
+/// On the pod: the options that its sidecar was made with, for a second run to compare.
+pub const OPTIONS_ANNOTATION: &str = "nsmux/options";
+/// On the sidecar: the rules that the workload lost, one to a line, for `serve` to log.
+pub const DROPPED_VARIABLE: &str = "NSMUX_DROPPED_RULES";
+/// Linux starts no program with a variable of more than 128 KiB.
+const MAX_DROPPED_CHARS: usize = 16_000;
 
 #[derive(Clone, Debug)]
 pub struct Sidecar {
@@ -35,6 +46,8 @@ pub struct Sidecar {
     /// The first port to try. The API and the admin port take the first two that are free.
     pub port: u16,
     pub serve_args: Vec<String>,
+    pub resources: Resources,
+    pub openshift: bool,
 }
 
 impl Sidecar {
@@ -45,22 +58,25 @@ impl Sidecar {
 /// The sidecar, as fitted to one workload.
 pub struct Patch<'a> {
     pub sidecar: &'a Sidecar,
-    pub bundle: &'a Bundle,
     pub workload: Workload<'a>,
-    pub automounts_token: bool,
-}
-
-struct Ports {
-    api: u16,
-    admin: u16,
+    pub input: &'a [Document],
+    /// The flags of `serve` that follow its own, and their files.
+    pub bundle: Bundle,
+    pub options: &'a str,
+    pub dropped: Vec<String>,
 }
 
 impl Patch<'_> {
     pub fn apply(&self, notes: &mut Notes) -> anyhow::Result<Document> {
-        let ports = self.ports()?;
-        self.note_obstacles(notes);
-        let container = self.container(&ports);
+        let document = self.workload.document;
+        let ports = ports::free(&self.workload, self.input, self.sidecar.port)
+            .ok_or_else(|| document.error("no two ports are free; lower --port"))?;
+        obstacles::note(self, ports.api, notes);
+        let resources = self.sidecar.resources.fitted_to(&self.workload);
+        let container = self.container(&ports, resources.map_err(|why| document.error(why))?);
         self.workload.edit(|pod| {
+            mapping(pod, &["metadata", "annotations"])?
+                .insert(OPTIONS_ANNOTATION.into(), self.options.into());
             let spec = mapping(pod, &["spec"])?;
             let first_app = list(spec, "containers")?
                 .first()
@@ -108,42 +124,11 @@ impl Patch<'_> {
         (!self.bundle.files.is_empty()).then(|| format!("{owner}-nsmux"))
     }
 
-    fn ports(&self) -> anyhow::Result<Ports> {
-        let declared: Vec<u64> = (self.workload.containers())
-            .flat_map(|container| items(container.get("ports")))
-            .filter_map(|port| port.get("containerPort")?.as_u64())
-            .collect();
-        let mut free =
-            (self.sidecar.port..=u16::MAX).filter(|&port| !declared.contains(&port.into()));
-        match (free.next(), free.next()) {
-            (Some(api), Some(admin)) => Ok(Ports { api, admin }),
-            _ => Err((self.workload.document).error("no two ports are free; lower --port")),
-        }
+    fn automounts_token(&self) -> bool {
+        self.workload.automounts_token(self.input)
     }
 
-    fn note_obstacles(&self, notes: &mut Notes) {
-        let workload = self.workload.document;
-        if self.workload.get(&["spec", "hostNetwork"]) == Some(&Value::Bool(true)) {
-            notes.insert(format!(
-                "{workload} uses the node's network, so nsmux listens on the node; \
-                 choose free ports with --port"
-            ));
-        }
-        if self.app_variable("KUBECONFIG").is_some() {
-            notes.insert(format!(
-                "{workload} sets KUBECONFIG itself, and keeps it; nsmux's own is \
-                 {SERVICE_ACCOUNT_PATH}/kubeconfig"
-            ));
-        }
-    }
-
-    fn app_variable(&self, name: &str) -> Option<&Value> {
-        (self.workload.containers())
-            .flat_map(|container| items(container.get("env")))
-            .find(|variable| has(variable, "name", name))
-    }
-
-    fn container(&self, ports: &Ports) -> Value {
+    fn container(&self, ports: &Ports, resources: Value) -> Value {
         let mut args = vec![
             "serve".to_owned(),
             "--tls".to_owned(),
@@ -153,18 +138,20 @@ impl Patch<'_> {
             format!("--state-dir={STATE_PATH}"),
         ];
         args.extend_from_slice(&self.bundle.args);
-        args.extend_from_slice(&self.sidecar.serve_args);
 
         let admin_url = format!("http://127.0.0.1:{}", ports.admin);
         let mut env = vec![variable("NSMUX_ADMIN_URL", &admin_url)];
-        // An app that was told where the API server is hands that on to the sidecar.
-        let addresses = [HOST_VARIABLE, PORT_VARIABLE];
-        env.extend(
-            addresses
-                .iter()
-                .filter_map(|name| self.app_variable(name))
-                .cloned(),
-        );
+        env.extend(redirect::for_sidecar(&self.workload));
+        if !self.dropped.is_empty() {
+            let lines: String = self
+                .dropped
+                .join("\n")
+                .chars()
+                .take(MAX_DROPPED_CHARS)
+                .collect();
+            // Kubernetes would expand a `$(NAME)` in it.
+            env.push(variable(DROPPED_VARIABLE, &lines.replace('$', "$$")));
+        }
 
         let token = self.workload.own_token_mount().cloned();
         let mut mounts = vec![
@@ -197,7 +184,7 @@ impl Patch<'_> {
                 "timeoutSeconds": 5,
                 "failureThreshold": 120,
             },
-            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
+            "resources": resources,
             "securityContext": self.security_context(),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": mounts,
@@ -210,14 +197,18 @@ impl Patch<'_> {
             "capabilities": {"drop": ["ALL"]},
             "readOnlyRootFilesystem": true,
             "runAsNonRoot": true,
-            "seccompProfile": {"type": "RuntimeDefault"},
         });
-        // Otherwise the UID is left to the image, the pod or OpenShift, which assigns its own.
         let pod_user = self.workload.get(&["spec", "securityContext", "runAsUser"]);
-        if let Some(context) = context.as_object_mut()
-            && pod_user.is_some_and(|user| user == 0)
-        {
-            context.insert("runAsUser".into(), 65532.into());
+        let runs_as_root = pod_user.is_some_and(|user| user == 0);
+        let Some(fields) = context.as_object_mut() else {
+            return context;
+        };
+        // OpenShift assigns UIDs itself, and its older constraints refuse a seccomp profile.
+        if !self.sidecar.openshift {
+            fields.insert("seccompProfile".into(), json!({"type": "RuntimeDefault"}));
+            fields.extend(runs_as_root.then(|| ("runAsUser".into(), 65532.into())));
+        } else if runs_as_root {
+            fields.shift_remove("runAsNonRoot");
         }
         context
     }
@@ -230,16 +221,20 @@ impl Patch<'_> {
         }
         volumes.push(json!({"name": STATE_VOLUME, "emptyDir": {}}));
         volumes.push(json!({"name": PRIVATE_VOLUME, "emptyDir": {}}));
-        if self.automounts_token {
+        if self.automounts_token() {
             // What Kubernetes would add by itself, but under a name that we can refer to.
             let namespace =
                 json!({"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}});
-            let ca = json!({"key": "ca.crt", "path": "ca.crt"});
-            volumes.push(json!({"name": TOKEN_VOLUME, "projected": {"sources": [
-                {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
-                {"configMap": {"name": "kube-root-ca.crt", "items": [ca]}},
-                {"downwardAPI": {"items": [namespace]}},
-            ]}}));
+            let file = |config_map: &str, key: &str| json!({"configMap": {"name": config_map, "items": [{"key": key, "path": key}]}});
+            let mut sources = vec![
+                json!({"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}}),
+                file("kube-root-ca.crt", "ca.crt"),
+                json!({"downwardAPI": {"items": [namespace]}}),
+            ];
+            if self.sidecar.openshift {
+                sources.push(file("openshift-service-ca.crt", "service-ca.crt"));
+            }
+            volumes.push(json!({"name": TOKEN_VOLUME, "projected": {"sources": sources}}));
         }
         if let Some(name) = self.config_map_name() {
             volumes.push(json!({"name": CONFIG_VOLUME, "configMap": {"name": name}}));
@@ -248,14 +243,24 @@ impl Patch<'_> {
     }
 
     fn redirect_all(&self, apps: &mut [Value], ports: &Ports) -> Result<(), String> {
-        apps.iter_mut()
-            .filter_map(Value::as_object_mut)
-            .try_for_each(|app| self.redirect(app, ports))
+        for app in apps {
+            let imports = redirect::imports(app, &self.workload, self.input).into_iter();
+            let imported: Vec<String> = imports.filter_map(|(_, names)| names).flatten().collect();
+            if let Some(app) = app.as_object_mut() {
+                self.redirect(app, &imported, ports)?;
+            }
+        }
+        Ok(())
     }
 
-    fn redirect(&self, app: &mut Mapping, ports: &Ports) -> Result<(), String> {
+    fn redirect(
+        &self,
+        app: &mut Mapping,
+        imported: &[String],
+        ports: &Ports,
+    ) -> Result<(), String> {
         let has_own_token = items(app.get("volumeMounts")).iter().any(is_token_mount);
-        if !has_own_token && !self.automounts_token {
+        if !has_own_token && !self.automounts_token() {
             // It was denied the account's rights, and nsmux's kubeconfig would hand them over.
             return Ok(());
         }
@@ -266,25 +271,8 @@ impl Patch<'_> {
             None => mounts.push(read_only(TOKEN_VOLUME, REAL_SERVICE_ACCOUNT_PATH)),
         }
         mounts.push(read_only(STATE_VOLUME, SERVICE_ACCOUNT_PATH));
-
-        let env = list(app, "env")?;
-        if !env.iter().any(|known| has(known, "name", "KUBECONFIG")) {
-            let kubeconfig = format!("{SERVICE_ACCOUNT_PATH}/kubeconfig");
-            env.push(variable("KUBECONFIG", &kubeconfig));
-        }
-        let port = ports.api.to_string();
-        for (name, value) in [(HOST_VARIABLE, "127.0.0.1"), (PORT_VARIABLE, &port)] {
-            match env.iter_mut().rfind(|known| has(known, "name", name)) {
-                Some(known) => *known = variable(name, value),
-                None => env.push(variable(name, value)),
-            }
-        }
-        Ok(())
+        redirect::redirect(app, imported, ports.api)
     }
-}
-
-fn variable(name: &str, value: &str) -> Value {
-    json!({"name": name, "value": value})
 }
 
 fn read_only(volume: &str, path: &str) -> Value {

@@ -1,0 +1,340 @@
+//! The one report on an install, for its tenant and for the administrator who approves it.
+
+use std::collections::BTreeSet;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::{
+    Notes,
+    document::Document,
+    install::Install,
+    kinds::{Kinds, is_definition},
+    policy,
+    rbac::{
+        self, Grantee, Remainder, Rights, StandIn,
+        audit::{self, Entries},
+    },
+    webhooks,
+};
+
+#[derive(Default)]
+pub struct Report {
+    title: String,
+    /// The set and the workloads' own.
+    namespaces: String,
+    for_user: Tally,
+    for_admin: Tally,
+    beyond: Entries,
+    within: Entries,
+    shared: Vec<String>,
+    narrowed: Vec<String>,
+    stand_ins: Entries,
+    dropped: Entries,
+    guessed: IndexSet<String>,
+    /// Whether the administrator's file holds the Roles.
+    moves_roles: bool,
+    pub(super) renamed: Vec<String>,
+    /// The selector for what earlier runs left. None if this run changed nothing.
+    pub(super) leftovers: Option<String>,
+    pub notes: Notes,
+}
+
+/// How many objects there are of each kind.
+type Tally = IndexMap<String, usize>;
+
+/// What the user does next. Both are ready for a shell.
+pub enum Next<'a> {
+    /// Hands this file to an administrator.
+    Apply(&'a str),
+    /// Runs this command, which makes such a file.
+    Rerun(&'a str),
+}
+
+impl Report {
+    pub(super) fn new(install: &Install, set: BTreeSet<String>, notes: Notes) -> Self {
+        Self {
+            title: format!(
+                "{} in {}, for the set {}",
+                install.name,
+                install.home,
+                join(&set)
+            ),
+            namespaces: join(&install.namespaces),
+            notes,
+            ..Self::default()
+        }
+    }
+
+    pub fn drops_rules(&self) -> bool {
+        !self.dropped.is_empty()
+    }
+
+    pub(super) fn drop(&mut self, holder: String, rules: Vec<String>) {
+        if !rules.is_empty() {
+            self.dropped.entry(holder).or_default().extend(rules);
+        }
+    }
+
+    pub(super) fn add_remainder(&mut self, account: &Grantee, remainder: &Remainder) {
+        self.drop(account.to_string(), remainder.dropped());
+        let mut kinds: IndexMap<&str, Vec<String>> = IndexMap::new();
+        for stand_in in &remainder.stand_ins {
+            let (answer, kind) = match stand_in {
+                StandIn::VirtualNamespaces => ("only the set", "namespaces".into()),
+                StandIn::Empty(kind) => ("none", kind.to_string()),
+                StandIn::Static(kind) => ("copies of the install's own", kind.to_string()),
+            };
+            kinds.entry(answer).or_default().push(kind);
+        }
+        for (answer, kinds) in kinds {
+            let lines = self.stand_ins.entry(account.to_string()).or_default();
+            lines.push(format!("{}: {answer}", join(&kinds)));
+        }
+    }
+
+    /// For a subject that the tenant controls, and that no workload with the sidecar runs as.
+    pub(super) fn add_bystander(&mut self, subject: &Grantee, lost: &Rights) {
+        self.notes.insert(format!(
+            "{subject} gets only Roles, since the tenant controls it; without a sidecar, its \
+             lists at cluster scope are refused"
+        ));
+        let lost = lost.iter().map(|right| (right, String::new()));
+        self.drop(subject.to_string(), rbac::describe(lost));
+    }
+
+    pub(super) fn note_unbindable(&mut self, roles: &[Document]) {
+        self.notes.extend(roles.iter().map(|role| {
+            format!("{role} is gone, so the operator cannot bind it at run time; --admin-output keeps it")
+        }));
+    }
+
+    pub(super) fn guess(&mut self, of_rules: IndexSet<String>, input: &[Document], kinds: &Kinds) {
+        let unknown = input.iter().filter(|one| kinds.of(one).is_none());
+        self.guessed = of_rules;
+        self.guessed
+            .extend(unknown.map(|one| format!("{}.{}", one.kind(), one.group())));
+    }
+
+    /// Reads the finished install. `is_for_admin` says of each document who applies it.
+    pub(super) fn audit(
+        &mut self,
+        documents: &[Document],
+        is_for_admin: &[bool],
+        install: &Install,
+        kinds: &Kinds,
+        moves_roles: bool,
+    ) -> anyhow::Result<()> {
+        self.moves_roles = moves_roles;
+        for (document, &is_for_admin) in documents.iter().zip(is_for_admin) {
+            let tally = if is_for_admin {
+                &mut self.for_admin
+            } else {
+                &mut self.for_user
+            };
+            *tally.entry(document.kind().into()).or_default() += 1;
+            if install.is_foreign(document) && !kinds.is_cluster_scoped(document) {
+                let namespace = document.namespace().unwrap_or_default();
+                if !is_for_admin {
+                    self.notes.insert(format!(
+                        "the output has objects in {namespace}, outside the set; --admin-roles \
+                         leaves them to an administrator"
+                    ));
+                } else if document.group() != rbac::GROUP {
+                    self.shared.push(format!("{document} is in {namespace}"));
+                }
+            }
+        }
+        let has_policy = documents.iter().any(policy::is_guard);
+        self.beyond = audit::beyond(documents, install, has_policy)?;
+        self.within = audit::within(documents, install)?;
+        self.shared.extend(webhooks::beyond(documents, kinds));
+        self.shared.extend(audit::extensions(documents)?);
+        for document in documents.iter().filter(|one| install.owns(one)) {
+            if webhooks::is_configuration(document) {
+                self.narrowed.push(document.to_string());
+            }
+            if webhooks::is_contested(document, install) {
+                let then = if has_policy {
+                    "is refused"
+                } else {
+                    "would overwrite it"
+                };
+                self.shared.push(format!(
+                    "{document} must keep its name, so only one tenant can have it; another's file {then}"
+                ));
+            }
+        }
+        if has_policy {
+            self.notes.insert(
+                "the admission policy needs Kubernetes 1.30; before that, use --no-policies".into(),
+            );
+        }
+        if moves_roles {
+            self.note_custom_kinds(documents, kinds)?;
+        }
+        Ok(())
+    }
+
+    /// The operator is of no use to a tenant who may not create its objects.
+    fn note_custom_kinds(&mut self, documents: &[Document], kinds: &Kinds) -> anyhow::Result<()> {
+        let added = audit::added_to_admin(documents)?;
+        let defined = documents.iter().filter(|one| is_definition(one));
+        let defined: Vec<_> = (defined.filter_map(|one| one.name().split_once('.')))
+            .filter(|(plural, group)| kinds.by_plural(group, plural).namespaced)
+            .collect();
+        if !defined.is_empty()
+            && !defined
+                .iter()
+                .any(|(plural, group)| added.allow(group, plural, "create"))
+        {
+            self.notes.insert(
+                "the built-in admin role does not cover the install's custom kinds; \
+                 nsmux rbac --resources prints Roles for them"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+
+    /// Empty if Roles grant everything, and there is nothing else to say.
+    pub fn text(&self, next: Next) -> String {
+        let mut text = Text::default();
+        let mut first = |what: &str| text.heading(format!("{what}: {}.", tally(&self.for_admin)));
+        match next {
+            _ if self.for_admin.is_empty() => {}
+            Next::Apply(file) => first(&format!("An administrator first applies {file}")),
+            Next::Rerun(_) => first("The output has objects that need an administrator"),
+        }
+        let namespaces = &self.namespaces;
+        text.entries(
+            &format!("Rights beyond {namespaces}, which no Role there can grant. The tenant can use all that its accounts hold:"),
+            &self.beyond,
+        );
+        text.entries(
+            &format!("Rights within {namespaces} that amount to more:"),
+            &self.within,
+        );
+        text.list(
+            &format!("Webhooks, narrowed to {namespaces}:"),
+            &self.narrowed,
+        );
+        text.list("Shared with other tenants:", &self.shared);
+        text.list(
+            "Renamed for this tenant; delete any that an earlier install left under the old name:",
+            &self.renamed,
+        );
+        text.entries(
+            "The sidecar answers these lists and watches itself:",
+            &self.stand_ins,
+        );
+        text.entries("Will not work, as these rights are dropped:", &self.dropped);
+        text.list(
+            "Taken to be namespaced; if one is not, add its CRD to the input:",
+            (!self.guessed.is_empty())
+                .then(|| join(&self.guessed))
+                .as_slice(),
+        );
+        text.list("Notes:", &self.notes);
+        if text.lines.is_empty() {
+            return String::new();
+        }
+        match next {
+            Next::Apply(file) if !self.for_admin.is_empty() => {
+                text.list("The administrator runs:", &[self.apply_command(file)]);
+            }
+            Next::Rerun(command) if !self.for_admin.is_empty() || self.drops_rules() => {
+                text.list(
+                    "To leave the rest to an administrator, run:",
+                    &[command.to_owned()],
+                );
+            }
+            _ => {}
+        }
+        let head = [
+            self.title.clone(),
+            String::new(),
+            format!("You apply: {}.", tally(&self.for_user)),
+        ];
+        // The report also stands in a YAML comment, which a line break in a name would end.
+        let breaks = |c: char| {
+            c.is_control()
+                || matches!(
+                    c,
+                    '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+                )
+        };
+        (head.into_iter().chain(text.lines))
+            .map(|line| line.replace(breaks, " ") + "\n")
+            .collect()
+    }
+
+    /// Server-side, because many CRDs are too large for the annotation of a client-side apply.
+    fn apply_command(&self, file: &str) -> String {
+        let apply = format!("kubectl apply --server-side -f {file}");
+        let Some(leftovers) = &self.leftovers else {
+            return apply;
+        };
+        let mut kinds = vec!["clusterroles", "clusterrolebindings"];
+        if self.moves_roles {
+            kinds.extend(["roles", "rolebindings"]);
+        }
+        if self.for_admin.contains_key("ValidatingAdmissionPolicy") {
+            kinds.extend([
+                "validatingadmissionpolicies",
+                "validatingadmissionpolicybindings",
+            ]);
+        }
+        format!(
+            "{apply} && kubectl delete {} -A -l '{leftovers}'",
+            kinds.join(",")
+        )
+    }
+}
+
+#[derive(Default)]
+struct Text {
+    lines: Vec<String>,
+}
+
+impl Text {
+    fn heading(&mut self, heading: String) {
+        self.lines.extend([String::new(), heading]);
+    }
+
+    fn list<'a>(&mut self, heading: &str, lines: impl IntoIterator<Item = &'a String>) {
+        let lines: Vec<String> = lines.into_iter().map(|line| format!("  {line}")).collect();
+        if !lines.is_empty() {
+            self.heading(heading.into());
+            self.lines.extend(lines);
+        }
+    }
+
+    fn entries(&mut self, heading: &str, entries: &Entries) {
+        let mut alike: IndexMap<&[String], Vec<&str>> = IndexMap::new();
+        for (holder, rights) in entries {
+            alike.entry(rights).or_default().push(holder);
+        }
+        let mut lines = Vec::new();
+        for (rights, holders) in alike {
+            lines.push(holders.join("; "));
+            lines.extend(rights.iter().map(|right| format!("  {right}")));
+        }
+        self.list(heading, &lines);
+    }
+}
+
+fn tally(tally: &Tally) -> String {
+    let counts: Vec<String> = tally
+        .iter()
+        .map(|(kind, count)| format!("{count} {kind}"))
+        .collect();
+    if counts.is_empty() {
+        "nothing".into()
+    } else {
+        join(&counts)
+    }
+}
+
+fn join<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+    Vec::from_iter(words.into_iter().map(String::as_str)).join(", ")
+}

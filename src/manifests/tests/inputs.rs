@@ -1,0 +1,44 @@
+//! Small manifests for the tests.
+
+use serde_json::{Value, json};
+
+use super::deployment;
+
+pub fn rbac(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}})
+}
+
+pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+pub fn cluster_role(name: &str, rules: &[Value]) -> Value {
+    let mut role = rbac("ClusterRole", name);
+    role["rules"] = rules.into();
+    role
+}
+
+pub fn account(namespace: &str, name: &str) -> Value {
+    json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
+}
+
+pub fn binding(kind: &str, role: &str, subjects: &[Value]) -> Value {
+    let mut binding = rbac(kind, role);
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": role});
+    binding["subjects"] = subjects.into();
+    binding
+}
+
+/// As `helm template` prints it when it is given no namespace.
+pub fn install(rules: &[Value]) -> Vec<Value> {
+    let binding = binding("ClusterRoleBinding", "r", &[account("default", "operator")]);
+    vec![binding, cluster_role("r", rules), deployment(json!({}))]
+}
+
+pub fn crd(plural: &str, kind: &str, scope: &str) -> Value {
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.x.example")},
+        "spec": {"group": "x.example", "scope": scope, "names": {"plural": plural, "kind": kind}},
+    })
+}
