@@ -228,6 +228,8 @@ spec:
         - --admin-listen=[::]:8002
         - --state-dir=/var/run/nsmux
         - --namespaces=team-a,team-b
+        - --on-leave=read-only
+        - --reviews=all-verbs
         env:
         - name: NSMUX_ADMIN_URL
           value: http://127.0.0.1:8002

@@ -16,6 +16,8 @@ use crate::config::{Bundle, Settings};
 
 /// The API server's limit.
 const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
+/// What an operator needs of `serve`, unless `--serve-arg` says otherwise.
+const FOR_OPERATORS: [(&str, &str); 2] = [("--on-leave", "read-only"), ("--reviews", "all-verbs")];
 const STAND_INS_FILE: &str = "nsmux-stand-ins.json";
 
 pub struct Pods<'a> {
@@ -186,6 +188,11 @@ impl<'a> Pods<'a> {
         input: &[Document],
     ) -> anyhow::Result<Bundle> {
         let mut bundle = self.bundle.clone();
+        for (flag, value) in FOR_OPERATORS {
+            if !(bundle.args.iter()).any(|arg| arg.split('=').next() == Some(flag)) {
+                bundle.args.push(format!("{flag}={value}"));
+            }
+        }
         let (mut empty, mut objects) = (Vec::new(), Vec::new());
         for stand_in in remainder
             .into_iter()

@@ -117,6 +117,7 @@ pub fn beyond(documents: &[Document], kinds: &Kinds) -> Vec<String> {
     let mut lines = Vec::new();
     for document in documents.iter().filter(|one| kinds.is_cluster_scoped(one)) {
         let is_ours = document.label(HOME_LABEL).is_some();
+        let is_our_policy = is_ours && document.kind().ends_with("Policy");
         let webhooks = items(document.get(&["webhooks"])).iter();
         let rules = (webhooks.flat_map(|webhook| items(webhook.get("rules")))).chain(items(
             document.get(&["spec", "matchConstraints", "resourceRules"]),
@@ -124,7 +125,7 @@ pub fn beyond(documents: &[Document], kinds: &Kinds) -> Vec<String> {
         let seen: IndexSet<String> = rules.flat_map(|rule| cluster_scoped(rule, kinds)).collect();
         let effect = if (is_configuration(document) || is_policy_binding(document)) && !is_ours {
             "is not narrowed, and applies to every tenant".into()
-        } else if !seen.is_empty() && !(is_ours && document.kind().ends_with("Policy")) {
+        } else if !seen.is_empty() && !is_our_policy {
             let seen = Vec::from_iter(seen).join(", ");
             format!("also applies to everybody's {seen}, which no namespace selector limits")
         } else if service_of(document).is_some() && is_definition(document) {

@@ -15,6 +15,8 @@ spec:
         - --listen=127.0.0.1:8001
         - --admin-listen=[::]:8002
         - --state-dir=/var/run/nsmux
+        - --on-leave=read-only
+        - --reviews=all-verbs
         - --namespaces-file=/etc/nsmux/namespaces
         ports:
         - {name: nsmux-admin, containerPort: 8002}

@@ -286,3 +286,21 @@ fn on_openshift_the_sidecar_fixes_no_uid_or_profile_and_keeps_the_service_ca() {
         "service-ca.crt"
     );
 }
+
+#[test]
+fn the_sidecar_gets_what_operators_need_unless_the_user_says_otherwise() {
+    let args = |sidecar| {
+        let outcome = Run { sidecar, ..RUN }.on(&plain(json!({})));
+        json!(items(outcome.pod()["initContainers"][0].get("args"))[6..])
+    };
+    assert_eq!(
+        args(|_| {}),
+        json!(["--on-leave=read-only", "--reviews=all-verbs"])
+    );
+    let allow =
+        |sidecar: &mut Sidecar| sidecar.serve_args = vec!["--on-leave".into(), "allow".into()];
+    assert_eq!(
+        args(allow),
+        json!(["--on-leave", "allow", "--reviews=all-verbs"])
+    );
+}
