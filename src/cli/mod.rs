@@ -13,6 +13,7 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
+use self::run::Exit;
 use crate::telemetry::logging::{self, Level};
 
 #[derive(Parser)]
@@ -40,13 +41,13 @@ pub fn main() -> ExitCode {
         Command::Tool(_) => (logging::Options::default(), Level::Warn),
     };
     logging.init(level);
-    execute(command).unwrap_or_else(|error| {
+    execute(command).map(Exit::finish).unwrap_or_else(|error| {
         report(&error, &logging);
         ExitCode::FAILURE
     })
 }
 
-fn execute(command: Command) -> anyhow::Result<ExitCode> {
+fn execute(command: Command) -> anyhow::Result<Exit> {
     let threads = match &command {
         Command::Serve(serve) => serve.proxy.limits.threads,
         Command::Run(run) => run.proxy.limits.threads,
@@ -63,9 +64,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         .context("cannot start threads")?;
     let outcome = runtime.block_on(async {
         let outcome = match command {
-            Command::Serve(serve) => serve.run().await,
+            Command::Serve(serve) => serve.run().await.map(Exit::Code),
             Command::Run(run) => run.run().await,
-            Command::Tool(tool) => tool.run(Cli::command()).await,
+            Command::Tool(tool) => tool.run(Cli::command()).await.map(Exit::Code),
         };
         crate::upstream::finish_saving_login().await;
         outcome

@@ -17,6 +17,7 @@ use nix::{
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH},
     iterator::{Handle, SignalsInfo, exfiltrator::WithOrigin},
+    low_level::emulate_default_handler,
 };
 use tokio::{
     process::{Child, Command},
@@ -44,8 +45,31 @@ pub struct Run {
     pub proxy: proxy::Options,
 }
 
+/// How the process is to end.
+pub enum Exit {
+    Code(ExitCode),
+    /// By SIGINT. A shell takes an exit code for a sign that Ctrl-C was handled, and goes on.
+    Interrupted,
+}
+
+impl Exit {
+    /// Call it last: it may not return.
+    pub fn finish(self) -> ExitCode {
+        match self {
+            Self::Code(code) => code,
+            Self::Interrupted => {
+                // A container's first process cannot be killed by its own signal.
+                if std::process::id() != 1 {
+                    let _ = emulate_default_handler(SIGINT);
+                }
+                ExitCode::from(128 + SIGINT as u8)
+            }
+        }
+    }
+}
+
 impl Run {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<Exit> {
         let (program, arguments) = self.command.split_first().context("COMMAND is missing")?;
         let (handlers, mut signals) = catch_signals()?;
         let scratch = tempfile::Builder::new().prefix("nsmux-").tempdir();
@@ -78,12 +102,12 @@ impl Run {
                     program.display()
                 );
                 let is_missing = error.kind() == io::ErrorKind::NotFound;
-                return Ok(if is_missing {
+                let code = if is_missing {
                     NOT_FOUND
                 } else {
                     NOT_EXECUTABLE
-                }
-                .into());
+                };
+                return Ok(Exit::Code(code.into()));
             }
         };
         // Only now, so that the command inherits the caller's limit, and nohup's ignoring SIGHUP.
@@ -94,7 +118,7 @@ impl Run {
         tokio::pin!(failure);
         loop {
             tokio::select! {
-                status = child.wait() => return Ok(exit_code(status?)),
+                status = child.wait() => return Ok(exit_like(status?)),
                 Some(caught) = signals.recv() => {
                     if !caught.reached_the_command {
                         send(&child, caught.signal);
@@ -143,15 +167,20 @@ fn send(child: &Child, signal: i32) {
     }
 }
 
-fn exit_code(status: ExitStatus) -> ExitCode {
-    match (status.code(), status.signal()) {
-        (Some(code), _) => u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from),
-        (None, Some(signal)) => killed_by(signal),
-        (None, None) => ExitCode::FAILURE,
+fn exit_like(status: ExitStatus) -> Exit {
+    status
+        .signal()
+        .map_or_else(|| with_code(status.code().unwrap_or(1)), killed_by)
+}
+
+fn killed_by(signal: i32) -> Exit {
+    match signal {
+        SIGINT => Exit::Interrupted,
+        // As shells report it.
+        _ => with_code(128 + signal),
     }
 }
 
-/// As shells report it.
-fn killed_by(signal: i32) -> ExitCode {
-    u8::try_from(128 + signal).map_or(ExitCode::FAILURE, ExitCode::from)
+fn with_code(code: i32) -> Exit {
+    Exit::Code(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))
 }

@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -24,6 +24,10 @@ pub struct Serve {
     /// Where /healthz, /readyz, /metrics and /status are served
     #[arg(long, env = "NSMUX_ADMIN_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8002", value_parser = address)]
     admin_listen: SocketAddr,
+
+    /// Take free ports for both, to run beside another nsmux; a context gets the same ones each time
+    #[arg(long, env = "NSMUX_FREE_PORTS", value_parser = BoolishValueParser::new())]
+    free_ports: bool,
 
     /// Where nsmux writes its kubeconfig and keeps state across restarts [default: ~/.local/state/nsmux/PORT]
     #[arg(long, env = "NSMUX_STATE_DIR", value_name = "DIR")]
@@ -54,9 +58,13 @@ impl Serve {
             tracing::warn!("inject dropped this pod's right: {rule}");
         }
 
+        let freed = |address: SocketAddr| match self.free_ports {
+            true => (address.ip(), 0).into(),
+            false => address,
+        };
         let placement = Placement {
-            listen: self.listen,
-            admin_listen: Some(self.admin_listen),
+            listen: freed(self.listen),
+            admin_listen: Some(freed(self.admin_listen)),
             state_dir: self.state_dir,
             tls_by_default: false,
         };

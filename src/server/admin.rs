@@ -16,7 +16,7 @@ use super::{guard::check_site, listen::Handler, refusals::RefusalReport, reply, 
 use crate::{
     feed::Report,
     telemetry::metrics::METRICS,
-    upstream::{Body, full, is_loopback},
+    upstream::{Body, Whereabouts, full, is_loopback},
     wire::Status,
 };
 
@@ -58,12 +58,15 @@ pub struct StatusPage {
     pub report: Report,
     #[serde(default)]
     pub refusals: Vec<RefusalReport>,
+    #[serde(default)]
+    pub upstream: Option<Whereabouts>,
 }
 
 pub struct Admin {
     pub readiness: Readiness,
     /// Empty until start-up is over.
     pub router: Arc<OnceLock<Arc<Router>>>,
+    pub upstream: Whereabouts,
     /// Beyond loopback, probes and scrapers come under names that nsmux cannot know.
     pub on_loopback: bool,
 }
@@ -106,6 +109,7 @@ impl Admin {
                 let page = serde_json::to_vec(&StatusPage {
                     report: router.report(),
                     refusals: router.refusals(),
+                    upstream: Some(self.upstream.clone()),
                 });
                 let page = page.map_err(|error| Status::internal(error.to_string()))?;
                 Ok(("application/json", page.into()))

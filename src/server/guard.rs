@@ -59,10 +59,19 @@ impl Guard {
             let tls = self.tls.as_ref();
             tls.is_some_and(|tls| tls.certificates.current().covers(host))
         };
-        check_site(request, |host| is_loopback(host) || covered(host))?;
+        let has_credentials = credentials(request.headers()).next().is_some();
+        let is_verified = self.tls.as_ref().is_some_and(|Secured { tokens, .. }| {
+            let mut given = credentials(request.headers());
+            has_credentials && given.all(|token| token.is_some_and(|t| tokens.contains(&t)))
+        });
+        let is_own = |host: &str| is_loopback(host) || covered(host);
+        // No web page can know such a token, and dashboards pass on the Origin of their own.
+        match is_verified {
+            true => check_host(request, is_own).map(drop)?,
+            false => check_site(request, is_own)?,
+        }
 
         let headers = request.headers_mut();
-        let has_credentials = credentials(headers).next().is_some();
         match &self.tls {
             None if has_credentials => return Ok(Caller::Foreign),
             None => {}
@@ -71,12 +80,8 @@ impl Guard {
                     "nsmux needs a bearer token: use the kubeconfig in its state folder",
                 ));
             }
-            Some(Secured { tokens, .. }) => {
-                if !credentials(headers).all(|token| token.is_some_and(|t| tokens.contains(&t))) {
-                    return Ok(Caller::Foreign);
-                }
-                remove_credentials(headers);
-            }
+            Some(_) if !is_verified => return Ok(Caller::Foreign),
+            Some(_) => remove_credentials(headers),
         }
         if !headers
             .keys()
@@ -114,31 +119,7 @@ impl Guard {
 /// Keeps web pages out: one that points its own name at this machine shows in Host, and one that
 /// calls across sites shows in Origin.
 pub fn check_site<B>(request: &Request<B>, is_own: impl Fn(&str) -> bool) -> Result<(), Status> {
-    let own = |text: &[u8]| {
-        let site = Authority::try_from(text)
-            .ok()
-            .filter(|_| !text.contains(&b'@'))?;
-        is_own(site.host().trim_matches(['[', ']'])).then_some(site)
-    };
-    let refuse = |header: &str, value: &[u8]| {
-        let value = String::from_utf8_lossy(value);
-        Status::forbidden(format!(
-            "nsmux does not serve the {header} {value:.100}: use 127.0.0.1, localhost or a name in its certificate"
-        ))
-    };
-    let target = request
-        .uri()
-        .authority()
-        .map(|site| site.as_str().as_bytes());
-    let hosts = request
-        .headers()
-        .get_all(HOST)
-        .iter()
-        .map(HeaderValue::as_bytes);
-    let mut port = None;
-    for host in target.into_iter().chain(hosts) {
-        port = own(host).ok_or_else(|| refuse("Host", host))?.port_u16();
-    }
+    let port = check_host(request, &is_own)?;
     for origin in request.headers().get_all(ORIGIN) {
         let (scheme, site) = origin
             .to_str()
@@ -151,11 +132,48 @@ pub fn check_site<B>(request: &Request<B>, is_own: impl Fn(&str) -> bool) -> Res
             80
         };
         // Another port of this machine is another site.
-        site.and_then(|site| own(site.trim_end_matches('/').as_bytes()))
+        site.and_then(|site| own_site(site.trim_end_matches('/').as_bytes(), &is_own))
             .filter(|site| site.port_u16().unwrap_or(default_port) == port.unwrap_or(default_port))
             .ok_or_else(|| refuse("Origin", origin.as_bytes()))?;
     }
     Ok(())
+}
+
+/// Returns the port that the request names.
+fn check_host<B>(
+    request: &Request<B>,
+    is_own: impl Fn(&str) -> bool,
+) -> Result<Option<u16>, Status> {
+    let target = request
+        .uri()
+        .authority()
+        .map(|site| site.as_str().as_bytes());
+    let hosts = request
+        .headers()
+        .get_all(HOST)
+        .into_iter()
+        .map(HeaderValue::as_bytes);
+    let mut port = None;
+    for host in target.into_iter().chain(hosts) {
+        port = own_site(host, &is_own)
+            .ok_or_else(|| refuse("Host", host))?
+            .port_u16();
+    }
+    Ok(port)
+}
+
+fn own_site(text: &[u8], is_own: impl Fn(&str) -> bool) -> Option<Authority> {
+    let site = Authority::try_from(text)
+        .ok()
+        .filter(|_| !text.contains(&b'@'))?;
+    is_own(site.host().trim_matches(['[', ']'])).then_some(site)
+}
+
+fn refuse(header: &str, value: &[u8]) -> Status {
+    let value = String::from_utf8_lossy(value);
+    Status::forbidden(format!(
+        "nsmux does not serve the {header} {value:.100}: use 127.0.0.1, localhost or a name in its certificate"
+    ))
 }
 
 /// The items of a comma-separated header.

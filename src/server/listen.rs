@@ -4,12 +4,13 @@ use std::{
     convert::Infallible,
     io,
     net::{Ipv4Addr, SocketAddr},
+    ops::RangeInclusive,
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::anyhow;
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, Version};
 use hyper::{body::Incoming, service::service_fn};
@@ -17,6 +18,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
+use ring::digest::{SHA256, digest};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -37,6 +39,8 @@ use crate::{
     wire::Status,
 };
 
+/// Above the ports that Linux gives to outgoing connections.
+const FREE_PORTS: RangeInclusive<u16> = 61_000..=65_535;
 const BACKLOG: i32 = 4096;
 /// With the probes or the ping that follow, a client that vanished is noticed within 40 s.
 const QUIET: Duration = Duration::from_secs(20);
@@ -51,8 +55,28 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
 }
 
-/// `flag` is the one that set the address.
-pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+/// `flag` is the one that set the address. For port 0, the same `seed` gives the same port while
+/// that is free: kubectl keeps a cache for each port, and nsmux a state folder.
+pub fn bind(address: SocketAddr, flag: &str, seed: &str) -> anyhow::Result<TcpListener> {
+    if address.port() == 0 {
+        let hash = digest(&SHA256, format!("{flag} {seed}").as_bytes());
+        let hash = u32::from_be_bytes(*hash.as_ref().first_chunk().unwrap_or(&[0; 4]));
+        let ports = FREE_PORTS.cycle().skip(hash as usize % FREE_PORTS.len());
+        let mut listeners = (ports.take(64)).map(|port| open_any((address.ip(), port).into()));
+        if let Some(listener) = listeners.find_map(Result::ok) {
+            return Ok(listener);
+        }
+    }
+    open_any(address).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::AddrInUse => "; to serve beside another nsmux, add --free-ports",
+            _ => "",
+        };
+        anyhow!("cannot listen on {address} (see {flag}): {error}{advice}")
+    })
+}
+
+fn open_any(address: SocketAddr) -> io::Result<TcpListener> {
     match open(address) {
         // [::] means every address, also on a machine without IPv6.
         Err(error)
@@ -64,7 +88,6 @@ pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
         }
         listener => listener,
     }
-    .with_context(|| format!("cannot listen on {address} (see {flag})"))
 }
 
 fn open(address: SocketAddr) -> io::Result<TcpListener> {

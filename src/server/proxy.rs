@@ -108,17 +108,23 @@ impl Proxy {
             bail!(contact::is_nsmux(&upstream));
         }
 
-        let listener = listen::bind(placement.listen, "--listen")?;
+        let at = upstream.whereabouts();
+        let seed = format!(
+            "{} {:?} {}",
+            at.server, at.context, placement.tls_by_default
+        );
+        let listener = listen::bind(placement.listen, "--listen", &seed)?;
         let address = reachable(listener.local_addr()?);
         let admin = placement
             .admin_listen
-            .map(|address| listen::bind(address, "--admin-listen"));
+            .map(|address| listen::bind(address, "--admin-listen", &seed));
         let admin = admin.transpose()?;
         let admin_address = admin.as_ref().map(|admin| admin.local_addr()).transpose()?;
         let folder = Folder::open(&match placement.state_dir {
             Some(path) => path,
             None => Folder::default_path(address.port())?,
         })?;
+        state::cluster::has_changed(&folder, &upstream)?;
         let tls = use_tls.then(|| secure(&options.tls, address, &upstream, &folder));
         let tls = tls.transpose()?;
 
@@ -130,6 +136,7 @@ impl Proxy {
             let admin = Admin {
                 readiness: readiness.clone(),
                 router: router_slot.clone(),
+                upstream: at.clone(),
                 on_loopback: admin_address.is_some_and(is_loopback),
             };
             tokio::spawn(Server::new(admin, None, limits).run(listener, CancellationToken::new()));
@@ -193,6 +200,9 @@ impl Proxy {
             admin = admin_url.map(tracing::field::display),
             kubeconfig = %proxy.kubeconfig().display(),
             upstream = %proxy.upstream.url(),
+            context = at.context.map(tracing::field::display),
+            cluster = %at.cluster,
+            user = %at.user,
             version = %env!("CARGO_PKG_VERSION"),
             "serving"
         );

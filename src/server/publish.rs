@@ -9,7 +9,7 @@ use crate::{
         self, Folder,
         kubeconfig::{Kubeconfig, Tls},
     },
-    upstream::Upstream,
+    upstream::{Upstream, certificate_pem},
 };
 
 /// Mounted files change by a swap of symlinks, which only polling sees.
@@ -31,14 +31,18 @@ impl Publisher {
         let certificate = tls.map(|(secured, _)| secured.certificates.current());
         if let Some(((secured, _), certificate)) = tls.zip(certificate.as_ref()) {
             secured.tokens.remember(&self.folder)?;
-            let bundle = certificate.ca_pem.clone() + &self.upstream.ca_pem();
+            let mut bundle = certificate.ca_pem.clone();
+            let authorities = self.upstream.authorities();
+            bundle.extend(authorities.iter().map(|der| certificate_pem(der)));
             self.folder.publish(state::CA_BUNDLE, &bundle)?;
         }
         let view = self.sets.current();
         let kubeconfig = Kubeconfig {
             url: &self.url,
             namespace: self.upstream.namespace(),
+            upstream: self.upstream.context(),
             sets: view.set_names().collect(),
+            default_set: view.default_set(),
             tls: tls
                 .zip(certificate.as_ref())
                 .map(|((_, token), certificate)| Tls {

@@ -13,7 +13,7 @@ use ring::digest::{Context, SHA256};
 
 use crate::{
     state::Folder,
-    upstream::{Upstream, token_expiry},
+    upstream::{self, Upstream},
 };
 
 pub const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -97,7 +97,7 @@ impl Tokens {
             let token = text.trim();
             if !token.is_empty() {
                 let lingering = (now / LINGER_SECONDS + 2) * LINGER_SECONDS;
-                let end = token_expiry(token).unwrap_or(lingering);
+                let end = upstream::token::expiry(token).unwrap_or(lingering);
                 self.rotating
                     .lock()
                     .insert(self.digest(token.as_bytes()), end);

@@ -3,12 +3,17 @@
 use base64::prelude::*;
 use serde_json::Value;
 
-use crate::upstream::OWN_EXTENSION;
+use crate::upstream::{Context, OWN_EXTENSION};
+
+const OWN_NAME: &str = "nsmux";
 
 pub struct Kubeconfig<'a> {
     pub url: &'a str,
     pub namespace: &'a str,
+    /// Its names are kept, since prompts show them and k9s keeps settings under them.
+    pub upstream: Option<&'a Context>,
     pub sets: Vec<&'a str>,
+    pub default_set: &'a str,
     pub tls: Option<Tls<'a>>,
 }
 
@@ -19,49 +24,86 @@ pub struct Tls<'a> {
     pub token: &'a str,
 }
 
-impl Kubeconfig<'_> {
-    pub fn render(&self) -> String {
-        // No set's name has a colon.
-        let root = if self.sets.contains(&"nsmux") {
-            "nsmux:root"
-        } else {
-            "nsmux"
-        };
-        let sets = self.sets.iter();
-        let servers: Vec<_> = std::iter::once((root, self.url.to_owned()))
-            .chain(sets.map(|&set| (set, format!("{}/sets/{set}", self.url))))
-            .map(|(name, url)| (quoted(name), url))
-            .collect();
+/// A context, with a cluster that leads to `path`.
+struct Entry<'a> {
+    context: &'a str,
+    cluster: &'a str,
+    user: String,
+    path: String,
+}
 
-        let mut lines = vec![
-            "# Written by nsmux, which overwrites changes.".into(),
-            "apiVersion: v1".into(),
-            "kind: Config".into(),
-            format!("current-context: {}", quoted(root)),
-            "clusters:".into(),
-        ];
-        for (name, url) in &servers {
-            lines.push(format!("- name: {name}\n  cluster:\n    server: {url}"));
-            lines.extend(self.trust().iter().map(|line| format!("    {line}")));
-            lines.push(format!("    extensions:\n    - name: {OWN_EXTENSION}"));
-            lines.push(format!(
-                "      extension:\n        version: {}",
-                quoted(env!("CARGO_PKG_VERSION"))
-            ));
-        }
-        lines.push("contexts:".into());
-        for (name, _) in &servers {
-            lines.push(format!(
-                "- name: {name}\n  context:\n    cluster: {name}\n    user: nsmux"
-            ));
-            lines.push(format!("    namespace: {}", quoted(self.namespace)));
-        }
-        lines.push("users:\n- name: nsmux".into());
-        lines.push(match &self.tls {
+impl Kubeconfig<'_> {
+    /// The current context comes first. Of two equal names, the first counts.
+    fn entries(&self) -> Vec<Entry<'_>> {
+        let entry = |name, path| Entry {
+            context: name,
+            cluster: name,
+            user: OWN_NAME.into(),
+            path,
+        };
+        // No set's name has a colon.
+        let root = match self.sets.contains(&OWN_NAME) {
+            true => "nsmux:root",
+            false => OWN_NAME,
+        };
+        let is_other_set = |name| name != self.default_set && self.sets.contains(&name);
+        let upstream = self
+            .upstream
+            .filter(|upstream| !is_other_set(&upstream.name));
+        let upstream = upstream.map(|Context { name, cluster, .. }| {
+            let is_default_set = [name, cluster].iter().any(|it| *it == self.default_set);
+            let (cluster, path) = match (is_other_set(cluster), is_default_set) {
+                (true, _) => (root, String::new()),
+                (_, true) => (&**cluster, format!("/sets/{}", self.default_set)),
+                _ => (&**cluster, String::new()),
+            };
+            Entry {
+                context: name,
+                cluster,
+                // Each file has another token, so a merge must not mix their users up.
+                user: format!("{OWN_NAME}@{name}"),
+                path,
+            }
+        });
+        let sets = self
+            .sets
+            .iter()
+            .map(|set| entry(set, format!("/sets/{set}")));
+        (upstream
+            .into_iter()
+            .chain([entry(root, String::new())])
+            .chain(sets))
+        .collect()
+    }
+
+    pub fn render(&self) -> String {
+        let entries = self.entries();
+        let current = entries.first().map_or("", |entry| entry.context);
+        let trust = String::from_iter(self.trust().iter().map(|line| format!("    {line}\n")));
+        let (namespace, version) = (quoted(self.namespace), quoted(env!("CARGO_PKG_VERSION")));
+        let user = match &self.tls {
             Some(tls) => format!("  user:\n    token: {}\n", quoted(tls.token)),
             None => "  user: {}\n".into(),
-        });
-        lines.join("\n")
+        };
+        let clusters = list(entries.iter().map(|entry| {
+            let (url, path) = (self.url, &entry.path);
+            let mark =
+                format!("- name: {OWN_EXTENSION}\n      extension:\n        version: {version}");
+            let fields = format!("    server: {url}{path}\n{trust}    extensions:\n    {mark}\n");
+            (entry.cluster, format!("  cluster:\n{fields}"))
+        }));
+        let contexts = list(entries.iter().map(|entry| {
+            let (cluster, user) = (quoted(entry.cluster), quoted(&entry.user));
+            let fields =
+                format!("    cluster: {cluster}\n    user: {user}\n    namespace: {namespace}\n");
+            (entry.context, format!("  context:\n{fields}"))
+        }));
+        let users = list(entries.iter().map(|entry| (&*entry.user, user.clone())));
+        format!(
+            "# Written by nsmux, which overwrites changes.\napiVersion: v1\nkind: Config\n\
+             current-context: {}\nclusters:\n{clusters}contexts:\n{contexts}users:\n{users}",
+            quoted(current)
+        )
     }
 
     fn trust(&self) -> Vec<String> {
@@ -80,6 +122,13 @@ impl Kubeconfig<'_> {
     }
 }
 
+/// Each name once, with the lines that follow it.
+fn list<'a>(items: impl Iterator<Item = (&'a str, String)>) -> String {
+    let mut seen = std::collections::BTreeSet::new();
+    let items = items.filter(|(name, _)| seen.insert(*name));
+    (items.map(|(name, rest)| format!("- name: {}\n{rest}", quoted(name)))).collect()
+}
+
 /// A namespace may be called `123` or `no`, which YAML would not take for strings.
 fn quoted(text: &str) -> String {
     Value::from(text).to_string()
@@ -89,28 +138,77 @@ fn quoted(text: &str) -> String {
 mod tests {
     use super::*;
 
-    #[test]
-    fn odd_names_stay_strings_and_no_set_hides_the_root_context() {
-        let text = Kubeconfig {
+    /// Each context as `name cluster path`, the current one first. The default set is `main`.
+    fn contexts(upstream: Option<[&str; 2]>, sets: &[&str]) -> Vec<String> {
+        let upstream = upstream.map(|[name, cluster]| Context {
+            name: name.into(),
+            cluster: cluster.into(),
+            user: None,
+            namespace: None,
+        });
+        let kubeconfig = Kubeconfig {
             url: "http://[::1]:8001",
             namespace: "123",
-            sets: vec!["no", "nsmux"],
+            upstream: upstream.as_ref(),
+            sets: [&["main"], sets].concat(),
+            default_set: "main",
             tls: None,
-        }
-        .render();
-        let config: Value = serde_saphyr::from_str(&text).unwrap();
-        let column = |list: &str, pointer: &str| -> Vec<Value> {
-            let entries = config[list].as_array().unwrap().iter();
-            entries
-                .map(|entry| entry.pointer(pointer).unwrap().clone())
-                .collect()
         };
-        assert_eq!(config["current-context"], "nsmux:root");
-        assert_eq!(column("contexts", "/name"), ["nsmux:root", "no", "nsmux"]);
-        assert_eq!(column("contexts", "/context/namespace"), ["123"; 3]);
+        let config: Value = serde_saphyr::from_str(&kubeconfig.render()).unwrap();
+        assert_eq!(config["current-context"], config["contexts"][0]["name"]);
+        let only = |list: &str, name: &Value| {
+            let entries = config[list].as_array().unwrap().iter();
+            let found: Vec<_> = entries.filter(|entry| entry["name"] == *name).collect();
+            assert_eq!(found.len(), 1, "{name} in {list}");
+            found[0]
+        };
+        let describe = |entry: &Value| {
+            let context = &only("contexts", &entry["name"])["context"];
+            assert_eq!(context["namespace"], "123");
+            only("users", &context["user"]);
+            let server = &only("clusters", &context["cluster"])["cluster"]["server"];
+            let words =
+                [&entry["name"], &context["cluster"], server].map(|it| it.as_str().unwrap());
+            words
+                .join(" ")
+                .replace("http://[::1]:8001", "/")
+                .replace("//", "/")
+        };
+        Vec::from_iter(config["contexts"].as_array().unwrap().iter().map(describe))
+    }
+
+    #[test]
+    fn odd_names_stay_strings_and_no_set_hides_the_root_context() {
+        let expected = [
+            "a: #b 1 /",
+            "nsmux:root nsmux:root /",
+            "main main /sets/main",
+            "no no /sets/no",
+            "nsmux nsmux /sets/nsmux",
+        ];
+        assert_eq!(contexts(Some(["a: #b", "1"]), &["no", "nsmux"]), expected);
         assert_eq!(
-            column("clusters", "/cluster/server"),
-            ["", "/sets/no", "/sets/nsmux"].map(|path| format!("http://[::1]:8001{path}"))
+            contexts(None, &[]),
+            ["nsmux nsmux /", "main main /sets/main"]
         );
+    }
+
+    #[test]
+    fn on_a_clash_the_set_wins_and_the_current_context_still_gives_the_default_set() {
+        for (upstream, current) in [
+            (["main", "main"], "main main /sets/main"),
+            (["main", "prod"], "main prod /sets/main"),
+            (["me", "main"], "me main /sets/main"),
+            (["blue", "prod"], "nsmux nsmux /"),
+            (["me", "blue"], "me nsmux /"),
+            (["nsmux", "prod"], "nsmux prod /"),
+        ] {
+            let contexts = contexts(Some(upstream), &["blue"]);
+            assert_eq!(contexts[0], current);
+            assert!(
+                contexts.contains(&"blue blue /sets/blue".into()),
+                "{contexts:?}"
+            );
+        }
     }
 }

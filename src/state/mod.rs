@@ -1,6 +1,7 @@
 //! The state folder: what clients read, and what nsmux keeps across restarts.
 
 pub mod authority;
+pub mod cluster;
 pub mod kubeconfig;
 
 use std::{

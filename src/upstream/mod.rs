@@ -13,6 +13,7 @@ mod proxy;
 mod replay;
 mod source;
 mod tls;
+pub mod token;
 
 use std::{collections::BTreeSet, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
@@ -23,6 +24,7 @@ use http::{
     request::Parts,
 };
 use http_body::Body as _;
+use rustls::pki_types::CertificateDer;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub use self::{
@@ -30,9 +32,9 @@ pub use self::{
     discovery::Discovery,
     error::SendError,
     kubeconfig::{Context, OWN_EXTENSION},
-    login::{finish_saving_login, token_expiry},
+    login::finish_saving_login,
     proxy::is_loopback,
-    source::Options,
+    source::{Options, Whereabouts},
     tls::certificate_pem,
 };
 use self::{
@@ -104,9 +106,12 @@ impl Upstream {
     }
 
     /// The kubeconfig's context; `None` in a pod.
-    #[expect(dead_code)]
     pub fn context(&self) -> Option<&Context> {
         self.0.source.context.as_ref()
+    }
+
+    pub fn whereabouts(&self) -> Whereabouts {
+        self.0.source.whereabouts()
     }
 
     /// The namespaces of all of the kubeconfig's contexts for this cluster.
@@ -152,10 +157,10 @@ impl Upstream {
         self.0.login.follow_files().await;
     }
 
-    /// The cluster's CA certificates as PEM; empty if the system's are used.
-    pub fn ca_pem(&self) -> String {
-        let given = self.0.dialer.verifier.iter().flat_map(|it| it.given());
-        given.map(|der| certificate_pem(&der)).collect()
+    /// The cluster's CA certificates; none if the system's are used.
+    pub fn authorities(&self) -> Vec<CertificateDer<'static>> {
+        let verifier = self.0.dialer.verifier.as_ref();
+        verifier.map(|it| it.given()).unwrap_or_default()
     }
 
     /// Whether the settings lead back to an nsmux that listens on `listener`, or to any other.

@@ -8,10 +8,12 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
+use serde::{Deserialize, Serialize};
 
 use super::{
     kubeconfig::{Cluster, Context, Kubeconfig, User, unusable},
     tls::{Pem, Trust},
+    token,
 };
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -27,6 +29,16 @@ pub struct Options {
     /// The kubeconfig context to use [default: the current one]
     #[arg(long, env = "NSMUX_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
+}
+
+/// The cluster and the user, by the names that a person knows them by.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Whereabouts {
+    /// `None` in a pod.
+    pub context: Option<String>,
+    pub cluster: String,
+    pub server: String,
+    pub user: String,
 }
 
 pub struct Source {
@@ -135,6 +147,27 @@ impl Source {
             cluster,
             user,
         })
+    }
+
+    pub fn whereabouts(&self) -> Whereabouts {
+        let (context, user) = (self.context.as_ref(), &self.user);
+        let account = || token::subject(fs::read_to_string(user.token_file.as_ref()?).ok()?.trim());
+        let name = context.map_or_else(account, |context| context.user.clone());
+        let name = name.unwrap_or_else(|| "nobody".into());
+        Whereabouts {
+            context: context.map(|context| context.name.clone()),
+            cluster: context
+                .map_or("in-cluster", |context| &context.cluster)
+                .into(),
+            server: self.cluster.base.clone(),
+            user: match user.impersonation.get("impersonate-user") {
+                Some(other) => format!(
+                    "{} (through {name})",
+                    String::from_utf8_lossy(other.as_bytes())
+                ),
+                None => name,
+            },
+        }
     }
 
     /// The user as the files have it now. Credentials that are meant for another cluster or

@@ -31,6 +31,7 @@ impl Status {
                     feeds(report),
                     troubles(report),
                     refusals(&page),
+                    upstream(&page),
                 ]
                 .join("\n"),
             ),
@@ -113,5 +114,20 @@ fn refusals(page: &StatusPage) -> String {
     table(
         &["refused", "resource", "verbs", "times", "ago", "remedy"],
         rows,
+    )
+}
+
+fn upstream(page: &StatusPage) -> String {
+    let Some(at) = &page.upstream else {
+        return String::new();
+    };
+    let context = at
+        .context
+        .as_ref()
+        .map(|name| format!(", by context {name}"));
+    let (cluster, server, user) = (&at.cluster, &at.server, &at.user);
+    format!(
+        "Cluster {cluster} at {server}, as {user}{}.\n",
+        context.unwrap_or_default()
     )
 }

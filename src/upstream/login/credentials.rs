@@ -68,10 +68,3 @@ fn secret(text: String) -> anyhow::Result<HeaderValue> {
     header.set_sensitive(true);
     Ok(header)
 }
-
-/// A JWT's `exp`, in Unix time. Its signature is not checked.
-pub fn token_expiry(token: &str) -> Option<u64> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?);
-    let claims: serde_json::Value = serde_json::from_slice(&claims.ok()?).ok()?;
-    Some(claims.get("exp")?.as_f64()? as u64)
-}

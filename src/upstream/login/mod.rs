@@ -15,7 +15,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 
 use self::credentials::Credentials;
-pub use self::{credentials::token_expiry, oidc::finish_saving_login};
+pub use self::oidc::finish_saving_login;
 use super::{
     dial::Dialer,
     error::SendError,
@@ -69,7 +69,12 @@ impl Session {
 impl Login {
     pub async fn start(source: Arc<Source>, dialer: Arc<Dialer>) -> anyhow::Result<Arc<Self>> {
         let user = source.user.clone();
-        let credentials = obtain(&user, &source).await?;
+        // In a task, because a start that is interrupted must not cut a login short.
+        let task = tokio::spawn({
+            let source = source.clone();
+            async move { obtain(&source.user, &source).await }
+        });
+        let credentials = task.await??;
         let pool = Pool::new(
             dialer.clone(),
             dialer.tls(credentials.certificate.as_ref())?,

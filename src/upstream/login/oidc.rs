@@ -14,13 +14,14 @@ use http::{
 use serde_json::Value;
 use tokio::{sync::Mutex, time::timeout};
 
-use super::credentials::{Credentials, basic, bearer, token_expiry};
+use super::credentials::{Credentials, basic, bearer};
 use crate::upstream::{
     body::{self, Body, empty, full},
     dial::{Dialer, Purpose},
     kubeconfig::{Cluster, Oidc, save::Locked},
     pool::Pool,
     source::Source,
+    token,
 };
 
 /// An ID token is given up this long before its end.
@@ -34,7 +35,8 @@ static UNSAVED: Mutex<()> = Mutex::const_new(());
 
 /// Call before the process ends, or the user's login may end with it.
 pub async fn finish_saving_login() {
-    drop(UNSAVED.lock().await);
+    // Never released, so that no further refresh begins.
+    std::mem::forget(UNSAVED.lock().await);
 }
 
 pub async fn credentials(oidc: &Oidc, source: &Source) -> anyhow::Result<Credentials> {
@@ -54,7 +56,7 @@ fn present(id_token: &str) -> anyhow::Result<Credentials> {
         id_token.split('.').count() == 3,
         "the id-token is not a JWT"
     );
-    let end = Duration::from_secs(token_expiry(id_token).unwrap_or(0));
+    let end = Duration::from_secs(token::expiry(id_token).unwrap_or(0));
     Ok(Credentials {
         authorization: Some(bearer(id_token)?),
         certificate: None,

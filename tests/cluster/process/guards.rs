@@ -40,6 +40,27 @@ async fn a_foreign_host_or_origin_is_refused() {
 }
 
 #[tokio::test]
+async fn only_a_token_that_nsmux_verified_may_come_with_any_origin() {
+    let tenant = Tenant::new().await;
+    let stranger = tenant.cluster.account().await;
+    for (tls, code) in [("--tls", 200), ("--tls=false", 403)] {
+        let nsmux = tenant.nsmux().args([tls]).start().await;
+        let dashboard = nsmux
+            .client()
+            .with_header("origin", "http://localhost:4466");
+        let upstreams = dashboard.with_token(&tenant.account.token);
+        for client in [&dashboard, &upstreams] {
+            assert_eq!(client.get(&CONFIGMAPS.all()).await.status, code);
+        }
+        for client in [dashboard.anonymous(), dashboard.with_token(&stranger.token)] {
+            assert_status(&client.get("/version").await, 403, "Origin");
+        }
+        let misled = dashboard.with_header("host", "site.invalid");
+        assert_status(&misled.get("/version").await, 403, "Host");
+    }
+}
+
+#[tokio::test]
 async fn a_callers_token_is_judged_upstream_though_nsmux_has_a_certificate() {
     let tenant = Tenant::new().await;
     let kubeconfig = tenant.certificate_kubeconfig("root", &["system:masters"]);

@@ -10,6 +10,7 @@ mod relay;
 mod run;
 mod tls;
 mod upstream;
+mod whereabouts;
 
 use std::{
     fs,

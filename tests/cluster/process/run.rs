@@ -87,6 +87,26 @@ async fn the_exit_code_is_the_commands_as_a_shell_would_give_it() {
 }
 
 #[tokio::test]
+async fn when_sigint_killed_the_command_nsmux_tidies_up_and_ends_by_it_too() {
+    use std::os::unix::process::ExitStatusExt;
+
+    // A caught signal goes back to its default in a child, even if the tests began with it ignored.
+    let _caught = signal(SignalKind::interrupt()).unwrap();
+    let tenant = Tenant::new().await;
+    let script = r#"echo "$KUBECONFIG"; kill -s INT $$"#;
+    let output = run(&mut nsmux_run(&tenant, &["sh", "-c", script])).await;
+    assert_eq!(
+        output.status.signal(),
+        Some(Signal::SIGINT as i32),
+        "{output:?}"
+    );
+    assert!(!Path::new(output.stdout.trim()).exists());
+
+    let handled = run(&mut nsmux_run(&tenant, &["sh", "-c", "exit 130"])).await;
+    assert_eq!(handled.status.code(), Some(130));
+}
+
+#[tokio::test]
 async fn signals_reach_the_command_which_can_still_use_the_api() {
     // Under nohup the shell would inherit an ignored SIGHUP, which it cannot trap. A caught
     // signal goes back to its default in a child.

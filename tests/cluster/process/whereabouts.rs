@@ -1,0 +1,126 @@
+//! Which cluster a client is talking to, and several nsmuxes side by side.
+
+use super::*;
+
+/// The account's kubeconfig, with its context, cluster and user named after `name`.
+fn named_kubeconfig(account: &Account, name: &str) -> PathBuf {
+    let mut config = yaml(&account.kubeconfig());
+    for kind in ["cluster", "user"] {
+        config[format!("{kind}s")][0]["name"] = format!("{name}-{kind}").into();
+        config["contexts"][0]["context"][kind] = format!("{name}-{kind}").into();
+    }
+    config["contexts"][0]["name"] = name.into();
+    config["current-context"] = name.into();
+    file("kubeconfig", config.to_string())
+}
+
+#[tokio::test]
+async fn the_upstreams_names_are_kept_and_shown_and_two_files_can_be_merged() {
+    let cluster = Cluster::shared().await;
+    let (one, two) = (cluster.account().await, cluster.account().await);
+    let start = |account, name| {
+        Nsmux::builder(named_kubeconfig(account, name))
+            .args(["--tls"])
+            .start()
+    };
+    let (prod, test) = tokio::join!(start(&one, "prod"), start(&two, "test"));
+
+    let merged = format!(
+        "{}:{}",
+        prod.kubeconfig().display(),
+        test.kubeconfig().display()
+    );
+    let ask = async |args: &str| run(&mut kubectl(&merged, args.split(' '))).await.ok();
+    let names = "config view --minify -o=jsonpath={.current-context},{.clusters[0].name}";
+    assert_eq!(ask(names).await, "prod,prod-cluster");
+    for (context, account) in [
+        ("prod", &one),
+        ("test", &two),
+        ("nsmux", &one),
+        ("default", &one),
+    ] {
+        let whoami = format!("--context={context} auth whoami -o=jsonpath={{..username}}");
+        assert_eq!(ask(&whoami).await, account.user());
+    }
+
+    prod.logged("cluster=prod-cluster user=prod-user").await;
+    let url = format!("--admin-url={}", prod.admin_address());
+    let status = run(Nsmux::command().args(["status", &url])).await.ok();
+    let expected = format!(
+        "Cluster prod-cluster at {}, as prod-user, by context prod.",
+        cluster.url()
+    );
+    assert!(status.contains(&expected), "{status}");
+}
+
+#[tokio::test]
+async fn with_free_ports_several_serve_side_by_side_and_each_comes_back_to_its_own() {
+    let tenant = Tenant::new().await;
+    let (busy, home) = (tenant.nsmux().start().await, scratch());
+    let serve = |kubeconfig: &Path, flags: &[&str]| {
+        let mut command = Nsmux::command();
+        command
+            .args(["serve", "--log-format=json"])
+            .args(flags)
+            .env("NSMUX_LISTEN", busy.address().to_string())
+            .env("NSMUX_ADMIN_LISTEN", busy.admin_address().to_string())
+            .env("KUBECONFIG", kubeconfig)
+            .env("HOME", &home);
+        Process::spawn(&mut command)
+    };
+    let written = async |nsmux: &Process| {
+        nsmux.printed("\"serving\"").await;
+        let logs = nsmux.stderr();
+        let line = logs.lines().find(|line| line.contains("\"serving\""));
+        let line: Value = serde_json::from_str(line.unwrap()).unwrap();
+        let kubeconfig = line["kubeconfig"].as_str().unwrap().to_owned();
+        run(&mut kubectl(&kubeconfig, ["get", "--raw=/version"]))
+            .await
+            .ok();
+        kubeconfig
+    };
+    let upstream = named_kubeconfig(&tenant.account, &unique("context"));
+    let refused = serve(&upstream, &[]).output().await;
+    assert!(refused.stderr.contains("--free-ports"), "{refused:?}");
+
+    let first = serve(&upstream, &["--free-ports"]);
+    let of_first = written(&first).await;
+    assert_ne!(
+        written(&serve(&upstream, &["--free-ports"])).await,
+        of_first
+    );
+    drop(first);
+    assert_eq!(
+        written(&serve(&upstream, &["--free-ports"])).await,
+        of_first
+    );
+}
+
+#[tokio::test]
+async fn many_runs_leave_in_kubectls_cache_what_one_does() {
+    let tenant = Tenant::new().await;
+    let (home, kubeconfig) = (
+        scratch(),
+        named_kubeconfig(&tenant.account, &unique("context")),
+    );
+    let cached_after_a_run = async || {
+        let mut command = Nsmux::command();
+        command
+            .args(["run", "--namespaces", &tenant.namespace, "--"])
+            .arg(&tenant.cluster.assets().kubectl)
+            .args(["get", "configmaps", "-A", "-v=6"])
+            .env("KUBECONFIG", &kubeconfig)
+            .env("HOME", &home);
+        let output = run(&mut command).await;
+        assert!(output.status.success(), "{output:?}");
+        let files = run(std::process::Command::new("find").arg(&home))
+            .await
+            .ok();
+        (files.lines().count(), output.stderr.contains("/apis?"))
+    };
+    let (files, has_discovered) = cached_after_a_run().await;
+    assert!(files > 10 && has_discovered);
+    for _ in 0..3 {
+        assert_eq!(cached_after_a_run().await, (files, false));
+    }
+}
