@@ -13,7 +13,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r998a21f00f
+    nsmux/revision: r8517a7dc1a
 rules:
 - apiGroups:
   - ""
@@ -41,7 +41,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r998a21f00f
+    nsmux/revision: r8517a7dc1a
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -59,7 +59,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r998a21f00f
+    nsmux/revision: r8517a7dc1a
 rules:
 - apiGroups:
   - ""
@@ -87,7 +87,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r998a21f00f
+    nsmux/revision: r8517a7dc1a
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -105,7 +105,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r998a21f00f
+    nsmux/revision: r8517a7dc1a
 rules:
 - apiGroups:
   - ""
@@ -133,7 +133,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r998a21f00f
+    nsmux/revision: r8517a7dc1a
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -87,7 +87,7 @@ impl Injection<'_> {
 
 /// Whether the input is the output of an earlier run, which passes through as it is.
 fn was_injected(chosen: &Chosen, documents: &[Document]) -> anyhow::Result<bool> {
-    for binding in documents {
+    for binding in documents.iter().filter(|one| !Install::is_remainder(one)) {
         if rbac::converts(binding, documents, |subject| {
             chosen.accounts.contains(subject)
         })? {
@@ -185,12 +185,7 @@ impl Run<'_> {
             .filter(|(_, shared)| **shared)
         {
             let before = (document.to_string(), document.namespace().map(String::from));
-            self.install.rename(document)?;
-            if before.0 != document.to_string() {
-                self.report
-                    .renamed
-                    .push(format!("{} is now {}", before.0, document.name()));
-            }
+            self.report.renamed.extend(self.install.rename(document)?);
             names.insert(before, document.name().to_owned());
         }
         for binding in documents.iter_mut().filter(|one| rbac::is_binding(one)) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ring::digest;
 
 use super::{
-    document::{Document, write},
+    document::Document,
     rbac::{self, Grantee},
 };
 
@@ -14,6 +14,8 @@ pub const HOME_LABEL: &str = "nsmux/home";
 pub const INSTALL_LABEL: &str = "nsmux/install";
 /// Changes whenever the install's RBAC does, so that what is left from before can be told apart.
 const REVISION_LABEL: &str = "nsmux/revision";
+
+const ORIGINAL_NAME: [&str; 3] = ["metadata", "annotations", "nsmux/original-name"];
 
 const MAX_LABEL_BYTES: usize = 63;
 
@@ -65,12 +67,21 @@ impl Install {
     }
 
     /// Gives an object that all tenants would share a name of its own. No namespace has a dot.
-    pub fn rename(&self, document: &mut Document) -> anyhow::Result<()> {
-        if document.label(HOME_LABEL).is_none() && document.text(&["metadata", "name"]).is_some() {
-            let name = format!("{}.{}", document.name(), self.home);
-            document.set(&["metadata", "name"], name)?;
-        }
-        self.claim(document)
+    /// Returns what to tell the user.
+    pub fn rename(&self, document: &mut Document) -> anyhow::Result<Option<String>> {
+        self.claim(document)?;
+        let name = document.text(&["metadata", "name"]).map(String::from);
+        let Some(name) = name.filter(|_| !Self::is_renamed(document)) else {
+            return Ok(None);
+        };
+        let before = document.to_string();
+        document.set(&["metadata", "name"], format!("{name}.{}", self.home))?;
+        document.set(&ORIGINAL_NAME, name)?;
+        Ok(Some(format!("{before} is now {}", document.name())))
+    }
+
+    pub fn is_renamed(document: &Document) -> bool {
+        document.get(&ORIGINAL_NAME).is_some()
     }
 
     pub fn claim(&self, document: &mut Document) -> anyhow::Result<()> {
@@ -91,7 +102,7 @@ impl Install {
         let mut hash = digest::Context::new(&digest::SHA256);
         for document in &mut ours {
             document.set(&["metadata", "labels", REVISION_LABEL], "")?;
-            hash.update(write(std::slice::from_ref(document))?.as_bytes());
+            hash.update(&serde_json::to_vec(document.object())?);
         }
         let bytes = hash.finish();
         let hex = bytes

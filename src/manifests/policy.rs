@@ -14,8 +14,12 @@ use super::{
 
 const KIND: &str = "ValidatingAdmissionPolicy";
 
+/// Whether this is the policy that `guard` makes, or its binding.
 pub fn is_guard(document: &Document) -> bool {
-    document.is(ADMISSION, KIND) && document.label(HOME_LABEL).is_some()
+    document.group() == ADMISSION
+        && document.kind().starts_with(KIND)
+        && document.name().starts_with("nsmux.")
+        && document.label(HOME_LABEL).is_some()
 }
 
 /// The policy and its binding, if there is anything to guard. `writers` are the accounts that may
@@ -31,7 +35,7 @@ pub fn guard(
         let kind = kinds.by_plural(group, plural).kind;
         let names: Vec<&str> = (documents.iter())
             .filter(|one| one.is(group, &kind))
-            .filter(|one| !writers.is_empty() || webhooks::is_contested(one, install))
+            .filter(|one| !writers.is_empty() || webhooks::is_contested(one))
             .map(Document::name)
             .collect();
         if !names.is_empty() {

@@ -51,7 +51,14 @@ pub enum Next<'a> {
 }
 
 impl Report {
-    pub(super) fn new(install: &Install, set: BTreeSet<String>, notes: Notes) -> Self {
+    pub(super) fn new(install: &Install, set: BTreeSet<String>, mut notes: Notes) -> Self {
+        let of_the_cluster = install
+            .namespaces
+            .iter()
+            .filter(|name| name.starts_with("kube-"));
+        notes.extend(of_the_cluster.map(|name| {
+            format!("DANGER, {name} counts as the tenant's, and Roles there reach the cluster's own components")
+        }));
         Self {
             title: format!(
                 "{} in {}, for the set {}",
@@ -147,13 +154,17 @@ impl Report {
         let has_policy = documents.iter().any(policy::is_guard);
         self.beyond = audit::beyond(documents, install, has_policy)?;
         self.within = audit::within(documents, install)?;
-        self.shared.extend(webhooks::beyond(documents, kinds));
+        self.shared.extend(webhooks::beyond(
+            documents.iter().filter(|one| !policy::is_guard(one)),
+            install,
+            kinds,
+        ));
         self.shared.extend(audit::extensions(documents)?);
         for document in documents.iter().filter(|one| install.owns(one)) {
-            if webhooks::is_configuration(document) {
+            if webhooks::is_narrowed(document, install) {
                 self.narrowed.push(document.to_string());
             }
-            if webhooks::is_contested(document, install) {
+            if webhooks::is_contested(document) {
                 let then = if has_policy {
                     "is refused"
                 } else {
@@ -215,7 +226,7 @@ impl Report {
             &self.within,
         );
         text.list(
-            &format!("Webhooks, narrowed to {namespaces}:"),
+            &format!("Webhooks and policies, narrowed to {namespaces}:"),
             &self.narrowed,
         );
         text.list("Shared with other tenants:", &self.shared);
@@ -252,6 +263,7 @@ impl Report {
         }
         let head = [
             self.title.clone(),
+            format!("Its Roles apply in the tenant's namespaces: {namespaces}."),
             String::new(),
             format!("You apply: {}.", tally(&self.for_user)),
         ];

@@ -21,18 +21,18 @@ pub fn narrow(
     kinds: &Kinds,
     rename: bool,
 ) -> anyhow::Result<Vec<String>> {
-    let mut held = Rights::default();
+    let (mut held, roles) = (Rights::default(), audit::Roles::new(documents));
     for binding in documents
         .iter()
         .filter(|one| one.is(rbac::GROUP, "ClusterRoleBinding"))
     {
-        held.extend(audit::rights_of(binding, documents)?.iter());
+        held.extend(roles.rights_of(binding)?.iter());
     }
-    let within = json!({"key": NAME_LABEL, "operator": "In", "values": install.namespaces});
+    let within = within(install);
     let mut renamed = Vec::new();
     for document in documents
         .iter_mut()
-        .filter(|one| one.label(HOME_LABEL).is_none())
+        .filter(|one| !is_narrowed(one, install))
     {
         let narrowed = if is_configuration(document) {
             list(document.edit(), "webhooks").and_then(|webhooks| {
@@ -52,12 +52,31 @@ pub fn narrow(
         if !rename || is_read_by_name(document, &held, kinds) {
             install.claim(document)?;
         } else {
-            let before = document.to_string();
-            install.rename(document)?;
-            renamed.push(format!("{before} is now {}", document.name()));
+            renamed.extend(install.rename(document)?);
         }
     }
     Ok(renamed)
+}
+
+fn within(install: &Install) -> Value {
+    json!({"key": NAME_LABEL, "operator": "In", "values": install.namespaces})
+}
+
+/// Whether this is a webhook configuration or a policy's binding that `narrow` has been through.
+pub fn is_narrowed(document: &Document, install: &Install) -> bool {
+    let has_selector = |parent: &Value| {
+        items(parent.pointer("/namespaceSelector/matchExpressions")).contains(&within(install))
+    };
+    if document.label(HOME_LABEL).is_none() {
+        false
+    } else if is_configuration(document) {
+        items(document.get(&["webhooks"])).iter().all(has_selector)
+    } else {
+        is_policy_binding(document)
+            && document
+                .get(&["spec", "matchResources"])
+                .is_some_and(has_selector)
+    }
 }
 
 /// A selector's expressions must all hold, so this can only narrow it.
@@ -89,7 +108,7 @@ fn is_read_by_name(document: &Document, held: &Rights, kinds: &Kinds) -> bool {
     })
 }
 
-pub fn is_configuration(document: &Document) -> bool {
+fn is_configuration(document: &Document) -> bool {
     document.group() == ADMISSION && document.kind().ends_with("WebhookConfiguration")
 }
 
@@ -107,25 +126,28 @@ fn service_of(document: &Document) -> Option<&Value> {
 }
 
 /// Whether the object has one name for all tenants, though it points at this one's pods.
-pub fn is_contested(document: &Document, install: &Install) -> bool {
-    let is_renamed = document.name().ends_with(&format!(".{}", install.home));
-    (is_configuration(document) && !is_renamed) || service_of(document).is_some()
+pub fn is_contested(document: &Document) -> bool {
+    (is_configuration(document) && !Install::is_renamed(document)) || service_of(document).is_some()
 }
 
 /// Says what takes effect in every namespace, whatever the selectors.
-pub fn beyond(documents: &[Document], kinds: &Kinds) -> Vec<String> {
+pub fn beyond<'a>(
+    documents: impl Iterator<Item = &'a Document>,
+    install: &Install,
+    kinds: &Kinds,
+) -> Vec<String> {
     let mut lines = Vec::new();
-    for document in documents.iter().filter(|one| kinds.is_cluster_scoped(one)) {
-        let is_ours = document.label(HOME_LABEL).is_some();
-        let is_our_policy = is_ours && document.kind().ends_with("Policy");
+    for document in documents.filter(|one| kinds.is_cluster_scoped(one)) {
         let webhooks = items(document.get(&["webhooks"])).iter();
         let rules = (webhooks.flat_map(|webhook| items(webhook.get("rules")))).chain(items(
             document.get(&["spec", "matchConstraints", "resourceRules"]),
         ));
         let seen: IndexSet<String> = rules.flat_map(|rule| cluster_scoped(rule, kinds)).collect();
-        let effect = if (is_configuration(document) || is_policy_binding(document)) && !is_ours {
+        let effect = if (is_configuration(document) || is_policy_binding(document))
+            && !is_narrowed(document, install)
+        {
             "is not narrowed, and applies to every tenant".into()
-        } else if !seen.is_empty() && !is_our_policy {
+        } else if !seen.is_empty() {
             let seen = Vec::from_iter(seen).join(", ");
             format!("also applies to everybody's {seen}, which no namespace selector limits")
         } else if service_of(document).is_some() && is_definition(document) {
@@ -133,6 +155,10 @@ pub fn beyond(documents: &[Document], kinds: &Kinds) -> Vec<String> {
         } else if service_of(document).is_some() {
             "serves its API to every tenant; while its pods are down, no namespace can be deleted"
                 .into()
+        } else if document.is("", "Namespace") && !install.namespaces.contains(document.name()) {
+            "is not the tenant's".into()
+        } else if document.label("pod-security.kubernetes.io/enforce") == Some("privileged") {
+            "allows privileged pods, which reach all that runs on their node".into()
         } else if is_default(document) {
             "becomes the default for every tenant".into()
         } else {

@@ -1,11 +1,12 @@
 //! Says what a finished install grants. It reads the output and not the steps that made it, so a
 //! binding that no step knew about is named too.
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 
 use super::{
-    GROUP, Grantee, Rights, aggregate, bound, find_cluster_role, is_binding, is_cluster_role,
-    meaning,
+    GROUP, Grantee, Rights, aggregate, bound, is_binding, is_cluster_role, meaning,
     rights::{Right, describe},
 };
 use crate::manifests::{Document, install::Install};
@@ -19,6 +20,7 @@ pub fn beyond(
     install: &Install,
     has_policy: bool,
 ) -> anyhow::Result<Entries> {
+    let roles = Roles::new(documents);
     let mut held: IndexMap<String, (Rights, Vec<Right>)> = IndexMap::new();
     for binding in documents
         .iter()
@@ -39,7 +41,7 @@ pub fn beyond(
         let heading = format!("{}, {place}", holders.join(" and "));
         let (rights, guarded) = held.entry(heading).or_default();
         let is_guarded = has_policy && Install::is_remainder(binding);
-        for right in rights_of(binding, documents)?.iter() {
+        for right in roles.rights_of(binding)?.iter() {
             if is_guarded && meaning::holds_ca_bundles(&right) && !right.only_reads() {
                 guarded.push(right);
             } else {
@@ -70,12 +72,13 @@ pub fn beyond(
 
 /// The rights within the tenant's namespaces that amount to more than they seem to.
 pub fn within(documents: &[Document], install: &Install) -> anyhow::Result<Entries> {
+    let roles = Roles::new(documents);
     let mut held: IndexMap<Grantee, Rights> = IndexMap::new();
     for binding in documents
         .iter()
         .filter(|one| is_binding(one) && !install.is_outside(one))
     {
-        let rights = rights_of(binding, documents)?;
+        let rights = roles.rights_of(binding)?;
         for subject in bound(binding)? {
             held.entry(subject).or_default().extend(rights.iter());
         }
@@ -129,22 +132,42 @@ pub fn added_to_admin(documents: &[Document]) -> anyhow::Result<Rights> {
     Ok(rights)
 }
 
-/// What a binding's role allows.
-pub fn rights_of(binding: &Document, documents: &[Document]) -> anyhow::Result<Rights> {
-    let name = binding.text(&["roleRef", "name"]).unwrap_or_default();
-    let is_local = binding.text(&["roleRef", "kind"]) == Some("Role");
-    let role = if is_local {
-        documents.iter().rfind(|role| {
-            role.is(GROUP, "Role") && role.name() == name && role.namespace() == binding.namespace()
+/// The roles among some documents. A large set has thousands, and as many bindings.
+pub struct Roles<'a> {
+    documents: &'a [Document],
+    /// By kind, namespace and name.
+    index: HashMap<(&'a str, Option<&'a str>, &'a str), &'a Document>,
+}
+
+impl<'a> Roles<'a> {
+    pub fn new(documents: &'a [Document]) -> Self {
+        let roles = documents
+            .iter()
+            .filter(|one| one.is(GROUP, "Role") || is_cluster_role(one));
+        let entry = |role: &'a Document| (Self::key(role.kind(), role.name(), role), role);
+        Self {
+            documents,
+            index: roles.map(entry).collect(),
+        }
+    }
+
+    fn key(
+        kind: &'a str,
+        name: &'a str,
+        beside: &'a Document,
+    ) -> (&'a str, Option<&'a str>, &'a str) {
+        (kind, beside.namespace().filter(|_| kind == "Role"), name)
+    }
+
+    /// What a binding's role allows.
+    pub fn rights_of(&self, binding: &'a Document) -> anyhow::Result<Rights> {
+        let [kind, name] =
+            ["kind", "name"].map(|key| binding.text(&["roleRef", key]).unwrap_or_default());
+        Ok(match self.index.get(&Self::key(kind, name, binding)) {
+            Some(role) => Rights::of(&aggregate::rules(role, self.documents)?),
+            None => Rights::of_absent_role(&format!("{kind} {name}")),
         })
-    } else {
-        find_cluster_role(documents, name)
-    };
-    Ok(match role {
-        Some(role) => Rights::of(&aggregate::rules(role, documents)?),
-        None if is_local => Rights::of_absent_role(&format!("Role {name}")),
-        None => Rights::of_absent_role(&format!("ClusterRole {name}")),
-    })
+    }
 }
 
 fn holder(subject: &Grantee, install: &Install) -> String {

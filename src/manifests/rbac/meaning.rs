@@ -43,6 +43,7 @@ const DANGERS: &[Entry] = &[
     ("", &["persistentvolumes"], CHANGES, "can mount a node's files or another tenant's volume"),
     ("", &["namespaces", "namespaces/status", "namespaces/finalize"], CHANGES, "changes namespaces, whose labels govern Pod Security, webhooks and network policies"),
     (CERTIFICATES, &["certificatesigningrequests/approval"], CHANGES, "can approve certificates, which may be for any user"),
+    ("coordination.k8s.io", &["leases"], CHANGES, "can hold the Lease that another tenant's copy waits for; let it elect its leader in its own namespace"),
     ("storage.k8s.io", &["storageclasses", "csidrivers", "volumeattachments"], CHANGES, "changes every tenant's storage"),
 ];
 

@@ -104,6 +104,10 @@ impl Choices<'_> {
             if !applies {
                 return right;
             }
+            // Under a wildcard, another rule may write this kind.
+            if !(remainder.lost.on(&kind.group, &kind.plural)).all(|right| right.only_reads()) {
+                continue;
+            }
             remainder.stand_ins.insert(if is_namespaces(&kind) {
                 StandIn::VirtualNamespaces
             } else if self.own_names(&kind).is_empty() || plural == "*" || holds_ca_bundles(&kind) {

@@ -158,6 +158,10 @@ impl Rights {
                 create("authentication.k8s.io", "tokenreviews"),
                 create("authorization.k8s.io", "subjectaccessreviews"),
             ],
+            "Role extension-apiserver-authentication-reader" => vec![Right {
+                names: vec!["extension-apiserver-authentication".into()],
+                ..right(Target::resource("", "configmaps"), &READS)
+            }],
             "ClusterRole admin" | "ClusterRole edit" | "ClusterRole view" => vec![
                 right(Target::resource("", "namespaces"), &["list", "watch"]),
                 right(Target::AbsentRole(role.into()), &["*"]),

@@ -256,3 +256,31 @@ fn a_name_cannot_break_out_of_the_report() {
         "the user x --- kind: Evil   , in the whole cluster",
     );
 }
+
+#[test]
+fn both_files_together_pass_through_a_second_run() {
+    let outcome = RUN.on(&stream(&install(&[rule("", &["nodes", "pods"], &["get"])])));
+    let both = [outcome.admin, outcome.user].concat();
+    assert_eq!(RUN.on(&stream(&both)).objects, both);
+}
+
+#[test]
+fn namespaces_that_matter_to_the_whole_cluster_are_named() {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+    let mut input = pods();
+    input.extend([namespace("a"), namespace("other")]);
+    let run = Run {
+        home: Some("kube-system"),
+        admin_roles: true,
+        ..RUN
+    };
+    let outcome = run.on(&stream(&input));
+    assert_eq!(outline(&outcome.admin)[0], "Namespace /a");
+    assert_says(&outcome.report, "Namespace a allows privileged pods");
+    assert_says(&outcome.report, "Namespace other is not the tenant's");
+    assert_says(
+        &outcome.report,
+        "DANGER, kube-system counts as the tenant's",
+    );
+}

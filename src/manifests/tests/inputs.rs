@@ -42,3 +42,7 @@ pub fn crd(plural: &str, kind: &str, scope: &str) -> Value {
         "spec": {"group": "x.example", "scope": scope, "names": {"plural": plural, "kind": kind}},
     })
 }
+
+pub fn pods() -> Vec<Value> {
+    install(&[rule("", &["pods"], &["list"])])
+}

@@ -2,6 +2,7 @@ mod admin;
 mod inputs;
 mod rbac;
 mod redirect;
+mod roles;
 mod sidecar;
 mod webhooks;
 mod yaml;
@@ -199,4 +200,9 @@ fn plain(more: Value) -> String {
 #[track_caller]
 fn assert_says(said: &str, expected: &str) {
     assert!(said.contains(expected), "{expected:?} is not in:\n{said}");
+}
+
+#[track_caller]
+fn assert_grants(objects: &[Value], expected: &[&str]) {
+    assert_eq!(Vec::from_iter(grants(objects)), expected);
 }

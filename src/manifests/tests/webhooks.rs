@@ -169,3 +169,13 @@ fn the_policy_comes_before_the_rights_that_it_limits() {
         &format!("delete on {CONFIGURATIONS}.{ADMISSION}: only the administrator"),
     );
 }
+
+#[test]
+fn neither_labels_nor_a_name_pass_for_the_work_of_inject() {
+    let mut hooks = configuration(json!([{"name": "one"}]));
+    hooks["metadata"] = json!({"name": "hooks.ops", "labels": {"nsmux/home": "ops"}});
+    let outcome = run(&[rule(ADMISSION, &[CONFIGURATIONS], &["get"])], &[hooks]);
+    let webhook = &of_kind(&outcome, "ValidatingWebhookConfiguration")["webhooks"][0];
+    assert!(webhook["namespaceSelector"].is_object());
+    assert_says(&outcome.report, "hooks.ops must keep its name");
+}
