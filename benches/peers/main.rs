@@ -8,6 +8,7 @@ mod cold_start;
 mod contender;
 mod fan_out;
 mod http;
+mod kubectl;
 mod lists;
 mod memory;
 mod plot;
@@ -81,6 +82,7 @@ enum Part {
     Burst,
     Lists,
     Get,
+    Kubectl,
     Memory,
     ScaleWatchers,
     ColdStart,
@@ -132,6 +134,7 @@ async fn main() {
             Part::Burst => fan_out::burst(&stage, &mut results).await,
             Part::Lists => lists::lists(&stage, &mut results).await,
             Part::Get => lists::get(&stage, &mut results).await,
+            Part::Kubectl => kubectl::get_pods(&stage, &mut results).await,
             Part::Memory => memory::memory(&stage, &mut results).await,
             Part::ScaleWatchers => scale::watchers(&stage, &mut results).await,
             Part::ColdStart => cold_start::cold_start(&mut stage, &mut results).await,

@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand.
 
+mod plugin;
 mod run;
 mod serve;
 mod tools;
@@ -13,8 +14,11 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use self::run::Exit;
-use crate::telemetry::logging::{self, Level};
+use self::{plugin::Plan, run::Exit};
+use crate::{
+    config::Mode,
+    telemetry::logging::{self, Level},
+};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -34,7 +38,17 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let plan = Plan::of(std::env::args_os()).map(Plan::carry_out);
+    let (mut command, run_mode) = match plan {
+        None => (Cli::parse().command, Mode::Run),
+        Some(Ok(args)) => (Cli::parse_from(args).command, Mode::Plugin),
+        Some(Err(code)) => return code,
+    };
+    match &mut command {
+        Command::Serve(serve) => serve.proxy.sets.mode = Mode::Serve,
+        Command::Run(run) => run.proxy.sets.mode = run_mode,
+        Command::Tool(_) => {}
+    }
     let (logging, level) = match &command {
         Command::Serve(serve) => (serve.proxy.logging.clone(), Level::Info),
         Command::Run(run) => (run.proxy.logging.clone(), Level::Warn),

@@ -25,7 +25,10 @@ use tokio::{
 };
 
 use super::serve::{address, raise_open_files_limit};
-use crate::server::proxy::{self, Placement, Proxy};
+use crate::{
+    config::Mode,
+    server::proxy::{self, Placement, Proxy},
+};
 
 // What a shell gives for a command that it cannot start.
 const NOT_EXECUTABLE: u8 = 126;
@@ -86,6 +89,10 @@ impl Run {
             Some(caught) = signals.recv() => return Ok(killed_by(caught.signal)),
         };
 
+        if self.proxy.sets.mode == Mode::Plugin {
+            // The command may draw on the whole screen, and shows what it is told of each failure.
+            self.proxy.logging.hush();
+        }
         for signal in [SIGUSR1, SIGUSR2, SIGWINCH] {
             handlers.add_signal(signal)?;
         }

@@ -7,8 +7,10 @@ mod dry_run;
 mod hook;
 mod inject;
 mod input;
+mod namespaces;
 mod output;
 mod rbac;
+mod remember;
 mod status;
 
 use std::process::ExitCode;
@@ -17,11 +19,15 @@ use clap::{Command, Subcommand};
 
 #[derive(Subcommand)]
 pub enum Tool {
+    /// Show the namespaces where you can work
+    Namespaces(namespaces::Namespaces),
+    /// Remember a set of namespaces for the current context
+    Use(remember::Use),
     /// Add the sidecar to manifests, and turn their ClusterRoles into Roles
     Inject(inject::Inject),
     /// Print the Roles and RoleBindings that a set needs
     Rbac(rbac::Rbac),
-    /// Show which rights are missing in a set, or which manifests would be refused; exits 1 if any
+    /// Show your rights; given --resources or manifests, show what is missing, and exit 1 if any
     Check(check::Check),
     /// Show what a running nsmux serves, and which namespaces are in trouble
     Status(status::Status),
@@ -36,6 +42,8 @@ impl Tool {
     /// `root` is the whole command line, as clap describes it.
     pub async fn run(self, mut root: Command) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Namespaces(namespaces) => namespaces.run().await?,
+            Self::Use(remember) => remember.run().await?,
             Self::Inject(inject) => inject.run(root)?,
             Self::Rbac(rbac) => rbac.run()?,
             Self::Check(check) => return check.run().await,

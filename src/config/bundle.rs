@@ -71,6 +71,7 @@ impl Settings {
             Source::File(path) => ("namespaces-file", mounted(path)),
             Source::Selector(text) => ("namespace-selector", Some(text.clone())),
             Source::Patterns(entries) => ("namespace-pattern", list(entries)),
+            Source::Discovered => ("discover-namespaces", Some("true".into())),
             Source::All => ("all-namespaces", Some("true".into())),
         });
         let on_forbidden = flags.on_forbidden.map(|action| match action {

@@ -38,6 +38,11 @@ pub(super) struct Flags {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub all_namespaces: Option<bool>,
 
+    /// Follow the namespaces where you have rights, as `nsmux namespaces` finds them
+    #[arg(long, env = "NSMUX_DISCOVER_NAMESPACES", value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub discover_namespaces: Option<bool>,
+
     /// Namespaces to leave out of the set, by name or glob
     #[arg(long, env = "NSMUX_EXCLUDE_NAMESPACES", value_name = "NAMES")]
     pub exclude_namespaces: Vec<String>,
@@ -88,8 +93,20 @@ pub(super) enum OnForbidden {
     Skip,
 }
 
+/// What reads the settings. That decides some defaults and remarks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Tool,
+    Serve,
+    Run,
+    /// `kubectl nsmux`, which has a person's defaults.
+    Plugin,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    pub mode: Mode,
     pub(super) flags: Flags,
     /// The ids of the arguments that came from variables. clap ranks a flag above its own
     /// variable, but `--namespaces-file` must also beat `NSMUX_NAMESPACES`.
@@ -97,6 +114,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether a flag, a variable or a config file has a say in the default set.
+    pub fn chooses_namespaces(&self) -> bool {
+        !self.choice().sources.is_empty() || self.flags.config.is_some()
+    }
+
+    pub(super) fn on_forbidden(&self) -> Option<OnForbidden> {
+        let personal = (self.mode == Mode::Plugin).then_some(OnForbidden::Skip);
+        self.flags.on_forbidden.or(personal)
+    }
+
+    pub(super) fn virtual_namespaces(&self) -> Option<bool> {
+        (self.flags.virtual_namespaces).or((self.mode == Mode::Plugin).then_some(true))
+    }
+
     /// The flag or variable that gave this argument.
     pub(super) fn place(&self, id: &str) -> Place {
         let name = if self.variables.contains(id) {
@@ -139,6 +170,10 @@ impl Options {
                 "all_namespaces",
                 (flags.all_namespaces == Some(true)).then_some(Source::All),
             ),
+            (
+                "discover_namespaces",
+                (flags.discover_namespaces == Some(true)).then_some(Source::Discovered),
+            ),
         ];
         let tier = |variables: bool| -> Vec<Placed<Source>> {
             given
@@ -164,6 +199,7 @@ impl FromArgMatches for Options {
         let is_variable = |id: &&str| matches.value_source(id) == Some(ValueSource::EnvVariable);
         let ids = matches.ids().map(clap::Id::as_str);
         Ok(Self {
+            mode: Mode::default(),
             flags: Flags::from_arg_matches(matches)?,
             variables: ids.filter(is_variable).map(Into::into).collect(),
         })

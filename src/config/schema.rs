@@ -31,6 +31,7 @@ const CHOICE: &[&str] = &[
     "namespaceSelector",
     "namespacePattern",
     "allNamespaces",
+    "discoverNamespaces",
     "exclude",
 ];
 const FILTER: &[&str] = &["labelSelector", "fieldSelector"];
@@ -247,6 +248,7 @@ impl Reader<'_> {
                     .map(|text| Source::Selector(text.into())),
                 "namespacePattern" => Some(Source::Patterns(self.entries(node))),
                 "allNamespaces" => self.boolean(node).then_some(Source::All),
+                "discoverNamespaces" => self.boolean(node).then_some(Source::Discovered),
                 "exclude" => {
                     choice.exclude = self.entries(node);
                     None

@@ -19,17 +19,19 @@ use crate::{merge::Namespace, wire::LabelSelector};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selection {
-    /// Never empty. Exclusions are already applied.
+    /// Empty only if discovered. Exclusions are already applied.
     Named(Arc<BTreeSet<Namespace>>),
     All {
         except: Arc<BTreeSet<Namespace>>,
     },
-    /// Known only from the cluster's Namespace objects.
+    /// Known only from the cluster.
     Matching(Matcher),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matcher {
+    /// It picks among the namespaces where the caller has rights, not among Namespace objects.
+    pub is_discovered: bool,
     /// With the text that it was parsed from.
     selector: Option<(String, LabelSelector)>,
     /// A name must match one of them, if there are any.
@@ -48,6 +50,20 @@ impl Matcher {
     }
 }
 
+impl Selection {
+    /// Puts in the namespaces that were discovered, if it asks for them.
+    pub(super) fn fill(&mut self, discovered: &BTreeSet<Namespace>) {
+        if let Self::Matching(matcher) = self
+            && matcher.is_discovered
+        {
+            let is_wanted = |name: &&Namespace| matcher.matches(name.as_str(), &BTreeMap::new());
+            *self = Self::Named(Arc::new(
+                discovered.iter().filter(is_wanted).cloned().collect(),
+            ));
+        }
+    }
+}
+
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -58,6 +74,9 @@ impl fmt::Display for Selection {
             }
             Self::Matching(matcher) => {
                 f.write_str("namespaces")?;
+                if matcher.is_discovered {
+                    f.write_str(" with rights")?;
+                }
                 if !matcher.patterns.is_empty() {
                     write!(f, " named {}", names::join(&matcher.patterns))?;
                 }
@@ -80,6 +99,7 @@ pub(super) enum Source {
     File(PathBuf),
     Selector(String),
     Patterns(Vec<Entry>),
+    Discovered,
     All,
 }
 
@@ -111,6 +131,12 @@ impl Choice {
                         let entries = names::split_file(&text, &file);
                         self.named(&entries, &file, &matcher, &mut loader.problems)
                     });
+                }
+                Source::Discovered => {
+                    fixed = Some(Selection::Matching(Matcher {
+                        is_discovered: true,
+                        ..matcher.clone()
+                    }));
                 }
                 Source::All => fixed = Some(self.all(&mut loader.problems)),
                 Source::Selector(text) => {

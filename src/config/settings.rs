@@ -1,20 +1,23 @@
 //! Joins flags, variables, the config file and the fallbacks into one set of settings.
 
-use std::{collections::BTreeMap, env};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+};
 
 use super::{
     cluster::{ClusterKinds, WhenForbidden},
     files::{Files, Loader},
     kinds::{Catalog, KindName},
     names,
-    options::{OnForbidden, Options},
+    options::{Mode, OnForbidden, Options},
     problems::{Place, Placed, Problems, quote, suggest},
     schema::{ConfigFile, KindSection, SetSection},
     selection::{Choice, Selection, Source},
     statics::{self, StaticObject},
     text::trim,
 };
-use crate::wire::Resource;
+use crate::{merge::Namespace, wire::Resource};
 
 /// The default set's name, unless the config file gives it another.
 const DEFAULT_SET: &str = "default";
@@ -74,6 +77,8 @@ pub struct Filter {
 #[derive(Clone, Debug, Default)]
 pub struct Fallback {
     pub watch_namespace: Option<String>,
+    /// From `nsmux use`.
+    pub remembered: Vec<String>,
     pub own_namespace: Option<String>,
 }
 
@@ -82,33 +87,47 @@ impl Fallback {
         Self {
             watch_namespace: env::var_os("WATCH_NAMESPACE")
                 .map(|value| value.to_string_lossy().into()),
+            remembered: Vec::new(),
             own_namespace: own_namespace.map(Into::into),
         }
     }
 
     fn source(
         &self,
+        mode: Mode,
         exclude: &[names::Entry],
         warnings: &mut Vec<String>,
     ) -> Option<Placed<Source>> {
-        let (place, list) = match (&self.watch_namespace, &self.own_namespace) {
-            (Some(list), _) => (Place::from("WATCH_NAMESPACE"), list),
-            (None, Some(own)) => {
-                if let Some(entry) = exclude.first() {
-                    warnings.push(format!(
-                        "{} does not choose a set, so only {own} is served; to serve all other namespaces, add --all-namespaces",
-                        entry.place
-                    ));
-                }
-                (Place::from("the pod's or context's own namespace"), own)
-            }
-            (None, None) => return None,
+        let named = |place: &str, list: &str| {
+            let place = Place::from(place);
+            Some(place.holds(Source::Names(names::split(list, &place))))
         };
-        if self.watch_namespace.is_some() && trim(list).is_empty() {
-            warnings.push("WATCH_NAMESPACE is set but empty, which by the operators' convention means all namespaces".into());
-            return Some(place.holds(Source::All));
+        match &self.watch_namespace {
+            Some(list) if trim(list).is_empty() => {
+                warnings.push("WATCH_NAMESPACE is set but empty, which by the operators' convention means all namespaces".into());
+                return Some(Place::from("WATCH_NAMESPACE").holds(Source::All));
+            }
+            Some(list) => return named("WATCH_NAMESPACE", list),
+            None if !self.remembered.is_empty() => {
+                return named("nsmux use", &self.remembered.join(","));
+            }
+            None if mode == Mode::Plugin => {
+                return Some(Place::from("kubectl nsmux").holds(Source::Discovered));
+            }
+            None => {}
         }
-        Some(place.holds(Source::Names(names::split(list, &place))))
+        let own = self.own_namespace.as_ref()?;
+        if let Some(entry) = exclude.first() {
+            warnings.push(format!(
+                "{} does not choose a set, so only {own} is served; to serve all other namespaces, add --all-namespaces",
+                entry.place
+            ));
+        } else if mode == Mode::Run {
+            warnings.push(format!(
+                "no namespaces were given, so a list of all namespaces shows only {own}; choose them with `nsmux use a,b`, --namespaces or --discover-namespaces"
+            ));
+        }
+        named("the pod's or context's own namespace", own)
     }
 }
 
@@ -144,7 +163,9 @@ impl Settings {
         let default_set = default_set(&file, !outer.sources.is_empty(), &mut loader.problems);
         let unnamed = || Place::from("--namespaces").holds(SetSection::default());
         let section = file.sets.entry(default_set.clone()).or_insert_with(unnamed);
-        let outer_sources = section.value.rank(outer, fallback, &mut warnings);
+        let outer_sources = section
+            .value
+            .rank(outer, fallback, options.mode, &mut warnings);
 
         let mut sets = BTreeMap::new();
         for (name, section) in file.sets {
@@ -164,7 +185,7 @@ impl Settings {
             sets.extend(
                 section
                     .value
-                    .resolve(flags.on_forbidden, loader)
+                    .resolve(options.on_forbidden(), loader)
                     .map(|set| (name, set)),
             );
         }
@@ -189,7 +210,9 @@ impl Settings {
             cluster_kinds: file.cluster_kinds,
             empty,
             static_objects,
-            virtual_namespaces: flags.virtual_namespaces.unwrap_or(file.virtual_namespaces),
+            virtual_namespaces: options
+                .virtual_namespaces()
+                .unwrap_or(file.virtual_namespaces),
             confine: flags.confine.unwrap_or(file.confine),
             warnings,
             options: options.clone(),
@@ -204,12 +227,29 @@ impl Settings {
 
     /// Whether any set depends on the cluster's Namespace objects.
     pub fn follows_namespaces(&self) -> bool {
+        self.has_matcher(false)
+    }
+
+    pub fn discovers_namespaces(&self) -> bool {
+        self.has_matcher(true)
+    }
+
+    fn has_matcher(&self, is_discovered: bool) -> bool {
         self.sets.values().any(|set| {
             let of_kinds = set.kinds.iter().flat_map(|kind| &kind.selection);
-            of_kinds
-                .chain([&set.selection])
-                .any(|selection| matches!(selection, Selection::Matching(_)))
+            of_kinds.chain([&set.selection]).any(
+                |selection| matches!(selection, Selection::Matching(it) if it.is_discovered == is_discovered),
+            )
         })
+    }
+
+    /// With these namespaces wherever the discovered ones are asked for.
+    pub fn with_discovered(mut self, namespaces: &BTreeSet<Namespace>) -> Self {
+        for set in self.sets.values_mut() {
+            let of_kinds = set.kinds.iter_mut().flat_map(|kind| &mut kind.selection);
+            (of_kinds.chain([&mut set.selection])).for_each(|selection| selection.fill(namespaces));
+        }
+        self
     }
 }
 
@@ -259,6 +299,7 @@ impl SetSection {
         &mut self,
         outer: Choice,
         fallback: &Fallback,
+        mode: Mode,
         warnings: &mut Vec<String>,
     ) -> Vec<Placed<Source>> {
         let choice = &mut self.choice;
@@ -277,7 +318,7 @@ impl SetSection {
         if choice.sources.is_empty() {
             choice
                 .sources
-                .extend(fallback.source(&choice.exclude, warnings));
+                .extend(fallback.source(mode, &choice.exclude, warnings));
         }
         choice.sources.clone()
     }

@@ -2,6 +2,19 @@
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
+use anyhow::anyhow;
+use serde_json::Value;
+
+use crate::yaml::{self, Budget};
+
+/// The first YAML document of a file, or null. An error quotes none of it, so it may hold secrets.
+pub fn document(bytes: &[u8]) -> anyhow::Result<Value> {
+    let text = decode(bytes).map_err(anyhow::Error::msg)?;
+    let first = yaml::read(&text, &mut Budget::default()).into_iter().next();
+    let value = first.map_or(Ok(Value::Null), |document| document?.root.to_json());
+    value.map_err(|error| anyhow!("it is malformed at line {}: {}", error.line, error.message))
+}
+
 /// Decodes UTF-8 or UTF-16, drops a byte-order mark, and ends every line with `\n`.
 ///
 /// Bytes that are not valid become U+FFFD. That does no harm in a comment, and fits no name.

@@ -43,7 +43,7 @@ pub struct Options {
     #[command(flatten)]
     upstream: upstream::Options,
     #[command(flatten)]
-    sets: config::Options,
+    pub sets: config::Options,
     /// What to do about writes to a namespace that has left the set
     #[arg(
         long,

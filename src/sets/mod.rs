@@ -1,6 +1,7 @@
 //! The namespace sets as they are now: the settings, kept up with their files and the cluster.
 
 mod confine;
+pub mod discover;
 mod leave;
 mod namespaces;
 mod reload;

@@ -16,13 +16,15 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use super::{
+    discover::{Discoverer, point_out_misspellings},
     leave::{OnLeave, WriteGate},
     namespaces::Follower,
     settle::{POLL, Settler},
     view::{Directory, Members, View},
 };
 use crate::{
-    config::{Catalog, Fallback, Options, Problems, Selection, Settings, names},
+    config::{Catalog, Fallback, Mode, Options, Problems, Selection, Settings, names},
+    state::remembered::Remembered,
     telemetry::metrics::METRICS,
     upstream::{Discovery, Upstream},
     wire::Status,
@@ -59,6 +61,7 @@ struct Active {
     settings: Settings,
     catalog: Catalog,
     follower: Option<Follower>,
+    discoverer: Option<Discoverer>,
 }
 
 pub async fn start(
@@ -67,10 +70,7 @@ pub async fn start(
     upstream: &Upstream,
     discovery: &Discovery,
 ) -> anyhow::Result<(watch::Receiver<Arc<View>>, Option<WriteGate>)> {
-    let (options, fallback) = (
-        options.clone(),
-        Fallback::from_env(Some(upstream.namespace())),
-    );
+    let (mode, fallback, options) = (options.mode, fallback(options, upstream)?, options.clone());
     let (settler, settings) = spawn_blocking(|| Settler::open(options, fallback)).await??;
     let cluster = Cluster {
         upstream: upstream.clone(),
@@ -79,6 +79,9 @@ pub async fn start(
     let active = cluster.activate_at_start(&settings).await?;
     let view = active.view(upstream);
     log_sets(&active.settings, &view);
+    if matches!(mode, Mode::Serve | Mode::Run) {
+        point_out_misspellings(upstream, &settings);
+    }
     METRICS.config_valid.set(1);
     for result in ["success", "failure"] {
         METRICS.config_reloads.with_label_values(&[result]).reset();
@@ -99,6 +102,18 @@ pub async fn start(
         .run(readings),
     );
     Ok((receiver, gate))
+}
+
+fn fallback(options: &Options, upstream: &Upstream) -> anyhow::Result<Fallback> {
+    let mut fallback = Fallback::from_env(Some(upstream.namespace()));
+    if upstream.context().is_some() {
+        match Remembered::read() {
+            Ok(remembered) => fallback.remembered = remembered.set(&upstream.whereabouts()).into(),
+            Err(error) if options.chooses_namespaces() => warn!("{error:#}"),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(fallback)
 }
 
 /// Polls on a thread of its own, so that a hung mount holds up neither requests nor the exit.
@@ -150,8 +165,8 @@ impl Cluster {
                 new: settings.default_set,
             });
         }
-        let (mut catalog, follower) = previous
-            .map(|active| (active.catalog, active.follower))
+        let (mut catalog, follower, discoverer) = previous
+            .map(|active| (active.catalog, active.follower, active.discoverer))
             .unwrap_or_default();
         if !settings
             .check_kinds(&catalog)
@@ -169,6 +184,14 @@ impl Cluster {
                     .map_err(Failure::Cluster)?,
             ),
         };
+        let discoverer = match discoverer {
+            _ if !settings.discovers_namespaces() => None,
+            Some(discoverer) => Some(discoverer),
+            None => {
+                let started = Discoverer::start(&self.upstream, &self.discovery).await;
+                Some(started.map_err(Failure::Cluster)?)
+            }
+        };
         for warning in settings.warnings.iter().chain(&unknown_kinds) {
             warn!("{warning}");
         }
@@ -176,6 +199,7 @@ impl Cluster {
             settings,
             catalog,
             follower,
+            discoverer,
         })
     }
 
@@ -196,9 +220,14 @@ impl Cluster {
 
 impl Active {
     fn view(&self, upstream: &Upstream) -> View {
+        let filled = (self.discoverer.as_ref()).map(|discoverer| {
+            self.settings
+                .clone()
+                .with_discovered(&discoverer.found.borrow())
+        });
         let view = |directory: &Directory| {
             View::new(
-                &self.settings,
+                filled.as_ref().unwrap_or(&self.settings),
                 &self.catalog,
                 directory,
                 upstream.namespace(),
@@ -211,13 +240,20 @@ impl Active {
     }
 
     async fn namespaces_changed(&mut self) {
-        if let Some(follower) = &mut self.follower
-            && follower.directory.changed().await.is_ok()
-        {
-            return;
+        tokio::select! {
+            () = changed(self.follower.as_mut().map(|it| &mut it.directory)) => {}
+            () = changed(self.discoverer.as_mut().map(|it| &mut it.found)) => {}
         }
-        pending().await
     }
+}
+
+async fn changed<T>(receiver: Option<&mut watch::Receiver<T>>) {
+    if let Some(receiver) = receiver
+        && receiver.changed().await.is_ok()
+    {
+        return;
+    }
+    pending().await
 }
 
 struct Reloader {

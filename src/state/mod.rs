@@ -3,6 +3,7 @@
 pub mod authority;
 pub mod cluster;
 pub mod kubeconfig;
+pub mod remembered;
 
 use std::{
     env,
@@ -40,10 +41,7 @@ pub struct Folder {
 impl Folder {
     /// The user's own folder for the nsmux that listens on `port`.
     pub fn default_path(port: u16) -> anyhow::Result<PathBuf> {
-        let base = env::var_os("XDG_STATE_HOME")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-            .or_else(|| env::home_dir().map(|home| home.join(".local/state")))
+        let base = user_folder("XDG_STATE_HOME", ".local/state")
             .context("there is no home folder to keep state in: pass --state-dir")?;
         let path = base.join("nsmux").join(port.to_string());
         // It may be there already, with a looser mode than the token in its kubeconfig needs.
@@ -153,6 +151,12 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+/// As the XDG specification has it.
+fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let given = env::var_os(variable).map(PathBuf::from);
+    (given.filter(|path| path.is_absolute())).or_else(|| Some(env::home_dir()?.join(in_home)))
 }
 
 fn unusable(path: &Path) -> String {

@@ -1,8 +1,16 @@
 //! Logs, on stderr.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use tracing_subscriber::{
+    filter::{Targets, dynamic_filter_fn},
+    fmt,
+    prelude::*,
+};
+
+static IS_HUSHED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args, Clone, Debug, Default)]
 #[group(id = "logging")]
@@ -65,8 +73,15 @@ impl Options {
         };
         tracing_subscriber::registry()
             .with(lines)
+            .with(dynamic_filter_fn(|_, _| !IS_HUSHED.load(Ordering::Relaxed)))
             .with(own_lines)
             .init();
+    }
+
+    /// Writes nothing from now on, unless a level or JSON was asked for.
+    pub fn hush(&self) {
+        let is_default = self.log_level.is_none() && self.log_format == Format::Text;
+        IS_HUSHED.store(is_default, Ordering::Relaxed);
     }
 
     /// Whether a fatal error should be a log line too, for the sake of whatever parses stderr.

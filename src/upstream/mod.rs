@@ -4,6 +4,7 @@ mod body;
 mod dial;
 mod discovery;
 mod error;
+mod json;
 mod kubeconfig;
 mod liveness;
 mod login;
@@ -115,7 +116,6 @@ impl Upstream {
     }
 
     /// The namespaces of all of the kubeconfig's contexts for this cluster.
-    #[expect(dead_code)]
     pub fn context_namespaces(&self) -> &BTreeSet<String> {
         &self.0.source.context_namespaces
     }

@@ -31,6 +31,13 @@ pub struct Options {
     pub context: Option<String>,
 }
 
+impl Options {
+    /// Without a login or a request.
+    pub fn whereabouts(&self) -> anyhow::Result<Whereabouts> {
+        Ok(Source::load(self)?.whereabouts())
+    }
+}
+
 /// The cluster and the user, by the names that a person knows them by.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Whereabouts {

@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    api::post,
     dry_run,
     input::{self, Manifests},
+    namespaces,
     output::{self, Format, quoted, table},
     rbac::role_name,
 };
@@ -20,7 +20,7 @@ use crate::{
     config::{self, Catalog, KindName, WhenForbidden, limits::Limits},
     manifests::Grantee,
     merge::Namespace,
-    sets::{Sets, View},
+    sets::{Sets, View, discover::misspellings},
     upstream::{self, Discovery, Upstream},
     wire::Resource,
 };
@@ -37,12 +37,12 @@ pub struct Check {
     #[arg(short, long, value_name = "NAME", requires = "files", value_parser = input::namespace)]
     namespace: Option<String>,
 
-    /// The kinds that the program uses, as in pods,deployments.apps
-    #[arg(long, value_name = "KINDS", required_unless_present = "files")]
+    /// The kinds that the program uses, as in pods,deployments.apps [default: show every right]
+    #[arg(long, value_name = "KINDS")]
     resources: Vec<String>,
 
     /// What it does with them
-    #[arg(long, default_value = "list,watch")]
+    #[arg(long, default_value = "list,watch", requires = "resources")]
     verbs: Vec<String>,
 
     /// How to print the result
@@ -101,6 +101,11 @@ impl Check {
             let (files, namespace) = (self.files, self.namespace);
             return dry_run::run(&Manifests { files, namespace }, &upstream, self.output).await;
         }
+        if self.resources.is_empty() {
+            let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+            namespaces::print_rules(&upstream, &self.config, self.output).await?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let verbs = input::verbs(&self.verbs)?;
         let names = input::entries("--resources", &self.resources)?;
         let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
@@ -128,7 +133,14 @@ impl Check {
             .try_collect()
             .await?;
 
-        let user = who_am_i(&upstream).await;
+        let lacking = grants
+            .iter()
+            .filter(|row| !row.allowed() && !row.namespace.is_empty());
+        let lacking = BTreeSet::from_iter(lacking.map(|row| row.namespace.clone()));
+        let remarks = misspellings(&upstream, &Vec::from_iter(lacking)).await;
+        output::print_notes(remarks.unwrap_or_default());
+
+        let user = upstream.who_am_i().await;
         let findings = Findings {
             allowed: grants.iter().all(Row::allowed),
             fixes: fixes(&grants, &verbs, user.as_deref()),
@@ -197,7 +209,7 @@ impl Target {
                 "verb": verb,
             }});
             let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-            let review = post(upstream, path, json!({"spec": spec})).await;
+            let review = upstream.review::<Value>(path, json!({"spec": spec})).await;
             let review =
                 review.with_context(|| format!("cannot review {verb} on {}", row.resource))?;
             let answer = match review.pointer("/status/allowed") {
@@ -220,21 +232,9 @@ impl Target {
     }
 }
 
-fn default_limits() -> Result<Limits, clap::Error> {
+pub fn default_limits() -> Result<Limits, clap::Error> {
     let flags = Limits::augment_args(Command::new("check"));
     Limits::from_arg_matches(&flags.try_get_matches_from(["check"])?)
-}
-
-/// None before Kubernetes 1.28, which cannot say.
-async fn who_am_i(upstream: &Upstream) -> Option<String> {
-    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-    let review = post(upstream, path, json!({})).await.ok()?;
-    Some(
-        review
-            .pointer("/status/userInfo/username")?
-            .as_str()?
-            .into(),
-    )
 }
 
 /// One command per resource. Each role is named after all that it grants, so that a later fix

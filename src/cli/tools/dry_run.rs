@@ -243,7 +243,7 @@ impl Trial<'_> {
             json!({"namespace": namespace, "group": group, "resource": plural, "verb": "create"});
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let review = json!({"spec": {"resourceAttributes": attributes}});
-        let review = api::post(self.upstream, path, review).await?;
+        let review: Value = self.upstream.review(path, review).await?;
         Ok(review.pointer("/status/allowed") == Some(&Value::Bool(true)))
     }
 }

@@ -55,6 +55,7 @@ confine: true
         );
     let fallback = Fallback {
         watch_namespace: Some("w, x".into()),
+        remembered: Vec::new(),
         own_namespace: None,
     };
     for args in [

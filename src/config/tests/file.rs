@@ -238,6 +238,7 @@ fn flags_replace_only_what_they_name() {
 fn a_default_set_without_namespaces_keeps_its_rules_and_takes_watch_namespace() {
     let fallback = Fallback {
         watch_namespace: Some("a,b".into()),
+        remembered: Vec::new(),
         own_namespace: None,
     };
     let folder = Folder::new();

@@ -26,6 +26,7 @@ fn every_example_in_the_reference_loads() {
     }
     let fallback = Fallback {
         watch_namespace: None,
+        remembered: Vec::new(),
         own_namespace: Some("own".into()),
     };
     let lines = blocks()

@@ -6,6 +6,7 @@ use crate::config::Selection;
 fn fallback(watch_namespace: Option<&str>) -> Fallback {
     Fallback {
         watch_namespace: watch_namespace.map(Into::into),
+        remembered: Vec::new(),
         own_namespace: Some("own".into()),
     }
 }

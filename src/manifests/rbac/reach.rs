@@ -78,6 +78,7 @@ fn require_names<'a>(
     let why = match selection {
         Selection::Named(names) => return Ok(names),
         Selection::All { .. } => "all namespaces",
+        Selection::Matching(matcher) if matcher.is_discovered => "discovered namespaces",
         Selection::Matching(_) => "a selector or pattern",
     };
     bail!(

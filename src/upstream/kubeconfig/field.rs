@@ -9,24 +9,12 @@ use base64::{
 };
 use serde_json::Value;
 
-use crate::{
-    config::text,
-    upstream::tls::Pem,
-    yaml::{self, Budget},
-};
+use crate::upstream::tls::Pem;
 
 const GO_BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
-
-/// The first document. An error quotes nothing of it, since it holds secrets.
-pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
-    let text = text::decode(bytes).map_err(anyhow::Error::msg)?;
-    let first = yaml::read(&text, &mut Budget::default()).into_iter().next();
-    let value = first.map_or(Ok(Value::Null), |document| document?.root.to_json());
-    value.map_err(|error| anyhow!("it is malformed at line {}: {}", error.line, error.message))
-}
 
 /// A value, and its name for messages.
 #[derive(Clone)]

@@ -19,6 +19,7 @@ pub use self::{
     cluster::{Cluster, OWN_EXTENSION},
     user::{Interactive, Oidc, Plugin, User},
 };
+use crate::config::text;
 
 /// Several files as one. The first file to define a name wins, with its whole entry.
 #[derive(Default)]
@@ -61,7 +62,7 @@ impl Kubeconfig {
     }
 
     fn add(&mut self, file: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-        let document = field::parse(bytes)?;
+        let document = text::document(bytes)?;
         let root = Field::root(&document);
         for (key, expected) in [("apiVersion", "v1"), ("kind", "Config")] {
             let is_right = root.text(key)?.is_none_or(|given| given == expected);

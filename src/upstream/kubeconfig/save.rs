@@ -11,8 +11,7 @@ use std::{
 use anyhow::{Context, bail};
 use serde_json::Value;
 
-use super::field::parse;
-use crate::yaml;
+use crate::{config::text::document, yaml};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(15);
 /// Each place where the old token stands costs a parse of the file.
@@ -74,7 +73,7 @@ impl Drop for Locked {
 /// Swaps the token's text, to keep comments and layout. If no swap means the right thing, as when
 /// the key is new, the file is printed afresh, as kubectl always does.
 fn edit(bytes: &[u8], user: &str, key: &str, token: &str) -> anyhow::Result<Vec<u8>> {
-    let mut wanted = parse(bytes)?;
+    let mut wanted = document(bytes)?;
     let users = wanted.get_mut("users").and_then(Value::as_array_mut);
     let config = (users.into_iter().flatten())
         .find(|entry| entry.get("name").is_some_and(|name| name == user))
@@ -96,7 +95,7 @@ fn edit(bytes: &[u8], user: &str, key: &str, token: &str) -> anyhow::Result<Vec<
                 .concat(),
             )
         });
-        swaps.find(|swapped| parse(swapped).is_ok_and(|meaning| meaning == wanted))
+        swaps.find(|swapped| document(swapped).is_ok_and(|meaning| meaning == wanted))
     });
     Ok(match swapped {
         Some(swapped) => swapped,
@@ -139,7 +138,10 @@ mod tests {
         ] {
             let edited = edit(kubeconfig(before).as_bytes(), "me", "id-token", token).unwrap();
             let wanted = kubeconfig(&format!("id-token: '{token}'"));
-            assert_eq!(parse(&edited).unwrap(), parse(wanted.as_bytes()).unwrap());
+            assert_eq!(
+                document(&edited).unwrap(),
+                document(wanted.as_bytes()).unwrap()
+            );
         }
     }
 }

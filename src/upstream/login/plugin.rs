@@ -16,12 +16,12 @@ use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, process::Command};
 
 use super::credentials::{Credentials, bearer};
-use crate::upstream::{
-    kubeconfig::{
-        Cluster, Interactive, Plugin,
-        field::{self, Field},
+use crate::{
+    config::text,
+    upstream::{
+        kubeconfig::{Cluster, Interactive, Plugin, field::Field},
+        tls::{ClientCertificate, Trust},
     },
-    tls::{ClientCertificate, Trust},
 };
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
@@ -125,7 +125,7 @@ fn without_blanks(mut object: Value) -> Value {
 
 /// No error quotes the output, which may hold a token.
 fn parse(output: &[u8], api_version: &str) -> anyhow::Result<Credentials> {
-    let document = field::parse(output).unwrap_or_default();
+    let document = text::document(output).unwrap_or_default();
     let root = Field::root(&document);
     ensure!(
         matches!(root.text("kind"), Ok(Some("ExecCredential"))),

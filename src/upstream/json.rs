@@ -1,0 +1,63 @@
+//! Single questions to the API server, in JSON.
+
+use std::time::Duration;
+
+use http::{
+    Request,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Body, Identity, Upstream, full, read};
+use crate::wire::Status;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: usize = 32 << 20;
+
+impl Upstream {
+    /// Creates a review, or another object that is not stored.
+    pub async fn review<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        object: Value,
+    ) -> Result<T, Status> {
+        let request = Request::post(path)
+            .header(CONTENT_TYPE, "application/json")
+            .header(ACCEPT, "application/json");
+        self.ask(request.body(full(object.to_string()))).await?
+    }
+
+    /// The outer error means that there was no answer. The inner is the API server's refusal.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        request: http::Result<Request<Body>>,
+    ) -> Result<Result<T, Status>, Status> {
+        let request = request.map_err(|error| Status::bad_request(error.to_string()))?;
+        let exchange = async {
+            let response = self.send(Identity::Own, request).await;
+            let (head, body) = response.map_err(|error| error.status())?.into_parts();
+            let body = read(body, MAX_REPLY_BYTES).await;
+            let body = body.map_err(|error| Status::unavailable(error.to_string()))?;
+            if !head.status.is_success() {
+                return Ok(Err(Status::from_reply(head.status, &head.headers, &body)));
+            }
+            Ok(serde_json::from_slice(&body)
+                .map_err(|error| Status::bad_gateway(error.to_string())))
+        };
+        let outcome = tokio::time::timeout(TIMEOUT, exchange).await;
+        outcome.unwrap_or_else(|_| Err(Status::timeout("the API server did not answer")))
+    }
+
+    /// The user whom the API server sees. `None` before Kubernetes 1.28, which cannot say.
+    pub async fn who_am_i(&self) -> Option<String> {
+        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let review: Value = self.review(path, serde_json::json!({})).await.ok()?;
+        Some(
+            review
+                .pointer("/status/userInfo/username")?
+                .as_str()?
+                .into(),
+        )
+    }
+}
