@@ -1,12 +1,21 @@
 //! Single requests to the API server, for the tools that ask it questions.
 
+use clap::{Args, Command, FromArgMatches};
 use http::{Method, Request, header};
 use serde_json::Value;
 
 use crate::{
+    config::limits::Limits,
     upstream::{self, Upstream},
     wire::Status,
 };
+
+/// With the default limits, for which a tool has no flags.
+pub async fn connect(options: &upstream::Options) -> anyhow::Result<Upstream> {
+    let flags = Limits::augment_args(Command::new("nsmux"));
+    let limits = Limits::from_arg_matches(&flags.try_get_matches_from(["nsmux"])?)?;
+    Upstream::connect(options, &limits).await
+}
 
 /// The inner error is the API server's refusal. A PATCH is a server-side apply.
 pub async fn send(

@@ -3,21 +3,21 @@
 use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, anyhow, bail};
-use clap::{Args, Command, FromArgMatches};
+use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    dry_run,
+    api, dry_run,
     input::{self, Manifests},
     namespaces,
     output::{self, Format, quoted, table},
     rbac::role_name,
 };
 use crate::{
-    config::{self, Catalog, KindName, WhenForbidden, limits::Limits},
+    config::{self, Catalog, KindName, WhenForbidden},
     manifests::Grantee,
     merge::Namespace,
     sets::{Sets, View, discover::misspellings},
@@ -97,18 +97,18 @@ impl Row {
 impl Check {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         if !self.files.is_empty() {
-            let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+            let upstream = api::connect(&self.upstream).await?;
             let (files, namespace) = (self.files, self.namespace);
             return dry_run::run(&Manifests { files, namespace }, &upstream, self.output).await;
         }
         if self.resources.is_empty() {
-            let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+            let upstream = api::connect(&self.upstream).await?;
             namespaces::print_rules(&upstream, &self.config, self.output).await?;
             return Ok(ExitCode::SUCCESS);
         }
         let verbs = input::verbs(&self.verbs)?;
         let names = input::entries("--resources", &self.resources)?;
-        let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+        let upstream = api::connect(&self.upstream).await?;
         let discovery = Discovery::new(upstream.clone());
         let catalog = Catalog::new(discovery.all().await?);
         let targets = (names.iter().map(|name| Target::find(name, &catalog)))
@@ -230,11 +230,6 @@ impl Target {
             && self.subresource.is_empty()
             && (is_virtual || has_stand_in)
     }
-}
-
-pub fn default_limits() -> Result<Limits, clap::Error> {
-    let flags = Limits::augment_args(Command::new("check"));
-    Limits::from_arg_matches(&flags.try_get_matches_from(["check"])?)
 }
 
 /// One command per resource. Each role is named after all that it grants, so that a later fix

@@ -6,7 +6,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{
-    check::default_limits,
+    api,
     output::{self, Format, table},
 };
 use crate::{
@@ -41,7 +41,7 @@ struct Answer<'a> {
 
 impl Namespaces {
     pub async fn run(self) -> anyhow::Result<()> {
-        let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+        let upstream = api::connect(&self.upstream).await?;
         let survey = Survey::of_cluster(&upstream, &Discovery::new(upstream.clone())).await?;
         let rows = survey.namespaces.iter().map(|place| {
             let leads = place.found_by.iter().map(|lead| match lead {

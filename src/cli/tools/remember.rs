@@ -5,13 +5,8 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::Args;
 
-use super::{check::default_limits, input, output};
-use crate::{
-    config::names,
-    sets::discover::misspellings,
-    state::remembered::Remembered,
-    upstream::{self, Upstream},
-};
+use super::{api, input, output};
+use crate::{config::names, sets::discover::misspellings, state::remembered::Remembered, upstream};
 
 /// The set is saved first, so that this works without a network.
 const CHECK_PATIENCE: Duration = Duration::from_secs(5);
@@ -51,7 +46,7 @@ impl Use {
         })?;
 
         let check = async {
-            let upstream = Upstream::connect(&self.upstream, &default_limits()?).await?;
+            let upstream = api::connect(&self.upstream).await?;
             anyhow::Ok(misspellings(&upstream, &given).await?)
         };
         if !given.is_empty()

@@ -142,6 +142,28 @@ async fn a_refreshed_login_is_saved_so_that_kubectl_can_go_on() {
 }
 
 #[tokio::test]
+async fn serve_refreshes_with_the_token_that_is_in_the_file_by_then() {
+    let cluster = Cluster::shared().await;
+    let issuer = Issuer::start(&cluster, true).await;
+    let end = jiff::Timestamp::now().as_second() + 3600;
+    let claims = base64(json!({"exp": end}).to_string()).replace('=', "");
+    // The API server refuses this token, and nsmux sees no reason to refresh it.
+    let case = issuer.case(&cluster, &format!("e30.{claims}.c2ln"), "stale");
+    let mut serve = case.command(Nsmux::binary());
+    let nsmux = Process::spawn(serve.args(["serve", "--free-ports", "--state-dir=state"]));
+    nsmux.printed("401").await;
+
+    let users = case.home.join("real/users");
+    replace(&users, issuer.users(&cluster, EXPIRED, "refresh-0"));
+    until("the new login to work", async || {
+        let whoami = run(&mut kubectl(case.home.join("state/kubeconfig"), WHOAMI)).await;
+        user_in(&whoami) == Some(issuer.account.user())
+    })
+    .await;
+    assert!(fs::read_to_string(users).unwrap().contains("refresh-1"));
+}
+
+#[tokio::test]
 async fn runs_that_start_together_spend_one_refresh_token() {
     let cluster = Cluster::shared().await;
     let issuer = Issuer::start(&cluster, true).await;
