@@ -10,13 +10,19 @@
     clippy::unwrap_used
 )]
 
+mod backoff;
+mod cache;
 mod cli;
 mod config;
-mod feed;
 mod manifests;
 mod merge;
+mod object;
 mod server;
 mod sets;
+mod shared_read;
+#[cfg(test)]
+mod sim;
+mod stand_in;
 mod state;
 mod telemetry;
 mod upstream;
@@ -33,8 +39,8 @@ fn main() -> std::process::ExitCode {
     cli::main()
 }
 
-/// A task that died alone could leave a namespace silent on watches that look healthy. A dead
-/// process is safe: after the restart, every client gets a 410 and lists again.
+/// A panic may leave shared state half changed. A dead process is safe: after the restart, every
+/// client gets a 410 and lists again.
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -4,9 +4,9 @@
 
 #[path = "../../src/wire/tests/laws.rs"]
 pub mod laws;
-#[expect(dead_code, reason = "the parsers need only some of the core's nouns")]
-#[path = "../../src/merge/object.rs"]
-mod merge;
+#[expect(dead_code, reason = "the parsers need only some of it")]
+#[path = "../../src/object.rs"]
+mod object;
 #[expect(dead_code, unused_imports, reason = "the server uses the rest")]
 #[path = "../../src/wire/mod.rs"]
 mod wire;

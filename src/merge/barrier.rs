@@ -7,7 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Key, Namespace, Rv, Write, WriteId, progress::Progress, write::Effect};
+use super::{
+    progress::Progress,
+    write::{Effect, Write, WriteId},
+};
+use crate::object::{Key, Rv, Source};
 
 pub struct Barrier {
     cap: Duration,
@@ -15,7 +19,7 @@ pub struct Barrier {
 }
 
 struct Hold {
-    source: Namespace,
+    source: Source,
     key: Option<Key>,
     began: Instant,
     /// Unknown until the reply, and for good if the reply cannot be read.
@@ -39,7 +43,7 @@ impl Barrier {
     pub fn begin(&mut self, write: &Write) {
         if write.ordered {
             let hold = Hold {
-                source: write.namespace.clone(),
+                source: write.source.clone(),
                 key: None,
                 began: write.began,
                 rv: None,
@@ -74,7 +78,7 @@ impl Barrier {
     /// Whether something at `rv`, which came from `source` at `arrived`, could overtake a write.
     pub fn blocks(
         &self,
-        source: Option<&Namespace>,
+        source: Option<&Source>,
         rv: Rv,
         arrived: Instant,
         progress: &Progress,

@@ -1,21 +1,29 @@
 //! One query's store, sequencer and journal.
 
-use std::time::Instant;
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Instant,
+};
 
 use bytes::Bytes;
 
 use super::{
-    Cursor, Delivery, Event, EventType, Filter, Gone, Members, Namespace, Object, Order, Outcome,
-    Owed, Rules, Rv, Snapshot, Write,
     barrier::Barrier,
-    debts::Debts,
-    journal::Journal,
+    cached_lists::{CachedLists, SafeStart},
+    journal::{Cursor, Delivery, Journal},
+    pending_writes::{PendingWrites, ReadReadiness},
     progress::Progress,
+    rules::{Gone, Order, Rules},
     sequencer::{Sequencer, Waiting},
-    sort_for_events,
     store::Store,
-    write::Effect,
+    write::{Effect, Filter, Outcome, Write},
 };
+use crate::object::{
+    Event, EventType, Key, Members, Object, Rv, Snapshot, Source, sort_for_events,
+};
+
+/// For each source, the highest resourceVersion of an object that a client got in a list.
+pub type NewestListed = HashMap<Source, Rv>;
 
 /// What happened since the last look, for metrics and for waking watchers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,16 +52,22 @@ pub struct Feed {
     progress: Progress,
     sequencer: Sequencer,
     barrier: Barrier,
-    debts: Debts,
+    pending_writes: PendingWrites,
     store: Store,
     journal: Journal,
     /// Every event up to here has been released.
     low_mark: Rv,
     /// The highest resourceVersion of a list that a watcher may have started from.
-    watched_cut: Rv,
+    watched_list_rv: Rv,
     /// The highest resourceVersion that a watch began from before the feed had come that far. It
-    /// came from elsewhere, such as a write's reply, and stays a cut when an entry takes it too.
-    early_cut: Rv,
+    /// came from elsewhere, such as a write's reply, and counts as a list's from then on.
+    early_rv: Rv,
+    /// The store began with parts that were read as late as this, so it is no list until then.
+    inexact_through: Rv,
+    pub(super) newest_listed: NewestListed,
+    pub(super) cached_lists: CachedLists,
+    /// Watches wait to learn whether a cached list was complete up to here.
+    requested: BTreeMap<Source, Rv>,
     /// During a set change: the members to come, and the lowest revision at which they may.
     change: Option<(Members, Rv)>,
     tally: Tally,
@@ -74,24 +88,28 @@ impl Feed {
             progress: Progress::default(),
             sequencer: Sequencer::new(rules.order),
             barrier: Barrier::new(rules.write_wait),
-            debts: Debts::default(),
+            pending_writes: PendingWrites::default(),
             store: Store::new(start.objects),
             journal: Journal::new(start.rv, rules.journal_bytes),
             low_mark: start.rv,
-            watched_cut: Rv(0),
-            early_cut: Rv(0),
+            watched_list_rv: start.newest,
+            early_rv: Rv(0),
+            inexact_through: start.newest,
+            newest_listed: NewestListed::new(),
+            cached_lists: CachedLists::default(),
+            requested: BTreeMap::new(),
             change: None,
             tally: Tally::default(),
         };
-        for namespace in members.iter() {
-            feed.follow(namespace, start.rv, now);
+        for source in members.iter() {
+            feed.follow(source, start.rv, now);
         }
         feed
     }
 
     pub fn handle_event(
         &mut self,
-        source: &Namespace,
+        source: &Source,
         event: Event,
         now: Instant,
     ) -> Result<(), Gone> {
@@ -103,7 +121,12 @@ impl Feed {
         {
             return Err(Gone::BadEvent);
         }
+        let was_listed = self.progress.complete(source) > self.progress.received(source);
         if self.progress.take(source, &event) {
+            // A list stood in for this event, and clients may have been told that none is due.
+            if was_listed && event.object.rv <= self.low_mark {
+                return Err(Gone::BadEvent);
+            }
             self.sequencer.push(Waiting {
                 source: source.clone(),
                 event,
@@ -114,14 +137,64 @@ impl Feed {
         Ok(())
     }
 
-    pub fn handle_bookmark(&mut self, source: &Namespace, rv: Rv, now: Instant) {
-        self.progress.advance(source, rv);
+    pub fn handle_bookmark(&mut self, source: &Source, rv: Rv, now: Instant) {
+        self.progress.receive(source, rv);
         self.release(now);
     }
 
-    pub fn handle_timeout(&mut self, now: Instant) {
+    /// Takes a list of one source at `rv` as proof that no event up to there is missing, if it
+    /// equals what has been taken in. Tells whether the source is complete that far.
+    pub fn handle_list(
+        &mut self,
+        source: &Source,
+        rv: Rv,
+        listed: &[Object],
+        now: Instant,
+    ) -> bool {
+        // An object that a client has listed may have come and gone unseen, and would never go.
+        let has_seen_listed =
+            self.progress.received(source) >= self.newest_listed.get(source).copied();
+        let versions = listed.iter().map(|object| (&object.key, object.rv));
+        if has_seen_listed && self.versions(source) == versions.collect() {
+            self.progress.complete_through(source, rv);
+            self.release(now);
+        }
+        self.progress.complete(source) >= Some(rv)
+    }
+
+    /// The objects of a source as its events left them, those that still wait included.
+    pub fn versions<'a>(&'a self, source: &'a Source) -> BTreeMap<&'a Key, Rv> {
+        let stored = self.store.objects_in(source);
+        let mut versions: BTreeMap<_, _> = stored.map(|object| (&object.key, object.rv)).collect();
+        for Event { kind, object, .. } in self.sequencer.events_from(source) {
+            match kind {
+                EventType::Deleted => versions.remove(&object.key),
+                _ => versions.insert(&object.key, object.rv),
+            };
+        }
+        versions
+    }
+
+    /// Upstream no longer has the events after [`Self::resume_rv`]. Moves that up to the last list
+    /// which proved the source complete, and tells whether there was one.
+    pub fn skip_to_listed(&mut self, source: &Source) -> bool {
+        let (received, complete) = (
+            self.progress.received(source),
+            self.progress.complete(source),
+        );
+        let listed = complete.filter(|_| complete > received);
+        listed
+            .inspect(|rv| self.progress.start(source.clone(), *rv))
+            .is_some()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) -> Result<(), Gone> {
         self.release(now);
         self.journal.evict_due(now);
+        match self.release_deadline() {
+            Some(deadline) if deadline <= now => Err(Gone::HeldTooLong),
+            _ => Ok(()),
+        }
     }
 
     /// Evicts as the journal's limit does, but down to `bytes` and only once.
@@ -135,28 +208,83 @@ impl Feed {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let capped = self.rules.order == Order::Arrival && !self.is_paused();
-        let oldest = self.sequencer.oldest_arrival().filter(|_| capped);
-        let overdue = oldest.map(|arrived| arrived + self.barrier.cap());
-        overdue
-            .into_iter()
-            .chain(self.journal.next_eviction())
-            .min()
+        let times = [self.release_deadline(), self.journal.next_eviction()];
+        times.into_iter().flatten().min()
+    }
+
+    /// When the oldest event that is still waiting arrived.
+    pub fn held_since(&self) -> Option<Instant> {
+        self.sequencer.oldest_arrival()
+    }
+
+    /// A set change has a limit of its own.
+    fn release_deadline(&self) -> Option<Instant> {
+        let wait = match self.rules.order {
+            Order::Arrival => self.rules.write_wait,
+            Order::Strict => self.rules.strict_wait,
+        };
+        Some(self.held_since().filter(|_| !self.is_paused())? + wait)
     }
 
     pub fn poll_tally(&mut self) -> Tally {
         std::mem::take(&mut self.tally)
     }
 
-    /// The namespaces that something waits for. Each should be asked for a bookmark.
-    pub fn lagging(&self) -> impl Iterator<Item = &Namespace> {
-        let (awaited, staying) = match (&self.change, self.rules.order) {
-            (Some((members, _)), _) => (Some(self.watched_cut), Some(members)),
-            (None, Order::Strict) => (self.sequencer.highest(), None),
-            (None, Order::Arrival) => (None, None),
+    /// The resourceVersion that something waits for the source to pass.
+    pub fn awaited(&self, source: &Source) -> Option<Rv> {
+        let held = self
+            .sequencer
+            .highest()
+            .filter(|_| self.rules.order == Order::Strict);
+        let requested = [source, &Source::all()].map(|it| self.requested.get(it).copied());
+        let awaited = requested
+            .into_iter()
+            .chain([held, self.awaited_to_leave(source)])
+            .max()?;
+        awaited.filter(|_| {
+            self.progress
+                .complete(source)
+                .is_some_and(|rv| Some(rv) < awaited)
+        })
+    }
+
+    /// Whether [`Self::awaited`] may have an answer, without asking every source.
+    pub fn may_await(&self) -> bool {
+        self.is_paused() || (self.rules.order == Order::Strict && self.held_since().is_some())
+    }
+
+    fn awaited_to_leave(&self, source: &Source) -> Option<Rv> {
+        self.change
+            .as_ref()
+            .filter(|(members, _)| !members.contains(source))?;
+        let listed = self.newest_listed.get(source).copied();
+        listed.max(Some(self.watched_list_rv))
+    }
+
+    /// For a watch that this feed does not serve, which starts from one of its cached lists.
+    pub(super) fn safe_start(&mut self, from: Rv, watched: &Source) -> Option<SafeStart> {
+        let complete = if watched.is_all() || self.members.first().is_some_and(Source::is_all) {
+            self.low_mark
+        } else {
+            self.released_through(watched).unwrap_or(from)
         };
-        let behind = self.progress.below(awaited.unwrap_or_default());
-        behind.filter(move |namespace| staying.is_none_or(|members| !members.contains(namespace)))
+        let start = self.cached_lists.safe_start(from, watched, complete)?;
+        if start.may_rise {
+            let asked = self
+                .members
+                .get(watched)
+                .cloned()
+                .unwrap_or_else(Source::all);
+            let requested = self.requested.entry(asked).or_default();
+            *requested = from.max(*requested);
+        }
+        Some(start)
+    }
+
+    fn released_through(&self, source: &Source) -> Option<Rv> {
+        let waiting = self.sequencer.events_from(source).next();
+        let below_waiting = waiting.map_or(Rv::MAX, |event| event.object.rv.previous());
+        Some(self.progress.complete(source)?.min(below_waiting))
     }
 
     pub fn read(&self, cursor: &mut Cursor) -> Result<Option<Delivery>, Gone> {
@@ -167,9 +295,23 @@ impl Feed {
         self.journal.bookmark(cursor, self.low_mark)
     }
 
-    /// Where a namespace's upstream watch resumes, or `None` if it is not a member.
-    pub fn progress(&self, namespace: &Namespace) -> Option<Rv> {
-        self.progress.through(namespace)
+    /// Where a source's upstream watch resumes, or `None` if it is not a member.
+    pub fn resume_rv(&self, source: &Source) -> Option<Rv> {
+        self.progress.received(source)
+    }
+
+    /// No event of the source is missing up to here.
+    pub fn complete_rv(&self, source: &Source) -> Option<Rv> {
+        self.progress.complete(source)
+    }
+
+    pub fn stored_rv(&self, key: &Key) -> Option<Rv> {
+        self.store.get(key).map(|object| object.rv)
+    }
+
+    /// Whether the store is a list that is not older than `oldest`.
+    pub fn can_list(&self, oldest: Rv) -> bool {
+        oldest.max(self.inexact_through) <= self.low_mark
     }
 
     pub fn members(&self) -> &Members {
@@ -188,6 +330,11 @@ impl Feed {
         self.low_mark.max(self.journal.high())
     }
 
+    /// A revision that the cluster has reached, though other sources may lag far behind it.
+    pub fn highest_seen(&self) -> Rv {
+        self.high_mark().max(self.progress.highest())
+    }
+
     pub fn objects(&self) -> usize {
         self.store.len()
     }
@@ -201,51 +348,50 @@ impl Feed {
     }
 
     /// What a cached read that arrived at `asked` has to wait for.
-    pub fn owed(&self, asked: Instant) -> Owed {
-        self.debts.owed(asked)
+    pub fn readiness(&self, asked: Instant) -> ReadReadiness {
+        self.pending_writes.readiness(asked)
     }
 
     /// Shows the feed a fresh snapshot, so that later cached reads need none.
     pub fn compare(&mut self, fresh: &Snapshot, read_began: Instant, now: Instant) {
         let version = |object: &Object| (object.key.clone(), object.rv);
-        self.debts.compare(fresh.rv, read_began, |namespace| {
-            let stored = self.store.objects_in(namespace).map(version);
-            stored.eq(fresh.objects_in(namespace).map(version))
+        self.pending_writes.compare(fresh.rv, read_began, |source| {
+            let stored = self.store.objects_in(source).map(version);
+            stored.eq(fresh.objects_in(source).map(version))
         });
         self.release(now);
     }
 
-    #[cfg(test)]
-    pub(super) fn holds_events(&self) -> bool {
-        self.sequencer.lowest().is_some()
-    }
-
-    pub(super) fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            rv: self.high_mark(),
-            objects: self.store.to_vec(),
-        }
+    /// The store as a list, and the cursor that follows it.
+    pub(super) fn list(&mut self) -> (Snapshot, Cursor) {
+        let rv = self.high_mark();
+        self.cached_lists.record(rv, self.low_mark);
+        (
+            Snapshot::exact(rv, self.store.to_vec()),
+            self.journal.cursor_at_end(rv),
+        )
     }
 
     pub(super) fn journal(&self) -> &Journal {
         &self.journal
     }
 
-    pub(super) fn cursor_from(&mut self, from: Rv, reach: Rv) -> Cursor {
+    pub(super) fn cursor_from(&mut self, from: Rv, may_be_list: bool) -> Cursor {
         if from > self.high_mark() {
-            self.early_cut = self.early_cut.max(from);
+            self.early_rv = self.early_rv.max(from);
         }
-        self.journal.cursor_from(from, reach.max(self.early_cut))
+        self.journal
+            .cursor_from(from, may_be_list || from <= self.early_rv)
     }
 
-    pub(super) fn note_watched_cut(&mut self, cut: Rv) {
-        self.watched_cut = self.watched_cut.max(cut);
+    pub(super) fn note_watched_list_rv(&mut self, rv: Rv) {
+        self.watched_list_rv = self.watched_list_rv.max(rv);
     }
 
     pub(super) fn handle_write_began(&mut self, write: &Write) {
         self.barrier.begin(write);
         if self.rules.cached_reads {
-            self.debts.begin(write);
+            self.pending_writes.begin(write);
         }
     }
 
@@ -268,7 +414,7 @@ impl Feed {
                     self.store.get(key).is_some()
                         || self.sequencer.holds(key)
                         || self.barrier.awaits(key)
-                        || self.debts.awaits(key)
+                        || self.pending_writes.awaits(key)
                 };
                 let effect = match labels
                     .as_ref()
@@ -282,9 +428,10 @@ impl Feed {
             }
         };
         let source = self.members.first().filter(|first| first.is_all());
-        let source = source.unwrap_or(&write.namespace).clone();
+        let source = source.unwrap_or(&write.source).clone();
         self.barrier.end(write.id, key, effect, now);
-        self.debts.end(write.id, source, key, effect, removes, now);
+        self.pending_writes
+            .end(write.id, source, key, effect, removes, now);
         self.release(now);
     }
 
@@ -294,7 +441,7 @@ impl Feed {
     }
 
     /// The lowest revision at which the pending set change may take effect.
-    pub fn change_floor(&self) -> Option<Rv> {
+    pub fn earliest_change(&self) -> Option<Rv> {
         self.change.as_ref().map(|(_, lowest)| *lowest)
     }
 
@@ -309,7 +456,8 @@ impl Feed {
         let Some((members, _)) = self.change.clone().filter(|(_, lowest)| *lowest <= rv) else {
             return Err(ChangeBlocked::Stale);
         };
-        if self.lagging().next().is_some() {
+        let is_behind = |source| self.progress.complete(source) < self.awaited_to_leave(source);
+        if self.members.iter().any(is_behind) {
             return Err(ChangeBlocked::Leaver);
         }
         if now < read_at + self.barrier.cap()
@@ -326,13 +474,17 @@ impl Feed {
 
         let before = std::mem::replace(&mut self.members, members.clone());
         let mut left = Vec::new();
-        for namespace in before.difference(&members) {
-            left.extend(self.store.objects_in(namespace).cloned());
-            self.progress.remove(namespace);
-            self.sequencer.drop_source(namespace);
+        for source in before.difference(&members) {
+            left.extend(self.store.objects_in(source).cloned());
+            let complete = self.released_through(source).unwrap_or_default();
+            self.cached_lists.note_lack(source, complete);
+            self.requested.remove(source);
+            self.newest_listed.remove(source);
+            self.progress.remove(source);
+            self.sequencer.drop_source(source);
         }
-        for namespace in members.difference(&before) {
-            self.follow(namespace, rv, now);
+        for source in members.difference(&before) {
+            self.follow(source, rv, now);
         }
         // Only the last event of the burst can then carry `rv`, from which a client may resume.
         let mut came = joined.objects.clone();
@@ -349,15 +501,20 @@ impl Feed {
         came.into_iter()
             .for_each(|object| self.store.insert(object));
 
+        self.inexact_through = self.inexact_through.max(if joined.newest > rv {
+            joined.newest
+        } else {
+            Rv(0)
+        });
         self.change = None;
         self.release(now);
         Ok(())
     }
 
-    fn follow(&mut self, namespace: &Namespace, from: Rv, now: Instant) {
-        self.progress.add(namespace.clone(), from);
+    fn follow(&mut self, source: &Source, from: Rv, now: Instant) {
+        self.progress.start(source.clone(), from);
         if self.rules.cached_reads {
-            self.debts.doubt(namespace.clone(), now);
+            self.pending_writes.add_unknown(source.clone(), now);
         }
     }
 
@@ -395,12 +552,13 @@ impl Feed {
             self.publish(waiting, now);
         }
 
-        let below_waiting = self.sequencer.lowest().map_or(Rv(u64::MAX), Rv::previous);
-        let complete = lowest_progress.unwrap_or_default().min(below_waiting);
+        let below_waiting = self.sequencer.lowest().map_or(Rv::MAX, Rv::previous);
+        let complete = lowest_progress
+            .unwrap_or(self.journal.high())
+            .min(below_waiting);
         self.low_mark = self.low_mark.max(complete);
-        let released =
-            |namespace: &Namespace| Some(self.progress.latest(namespace)?.min(below_waiting));
-        self.debts.prune(released, now);
+        let released = |source: &Source| Some(self.progress.latest(source)?.min(below_waiting));
+        self.pending_writes.prune(released, now);
     }
 
     fn publish(&mut self, waiting: Waiting, now: Instant) {
@@ -413,7 +571,9 @@ impl Feed {
         self.tally.late += u64::from(object.rv < self.journal.high());
         self.journal
             .push_change(object.rv, frame, waiting.arrived, now);
-        self.debts.handle_release(kind, &object);
+        self.pending_writes.handle_release(kind, &object);
+        self.cached_lists
+            .note_lack(&waiting.source, object.rv.previous());
         if kind == EventType::Deleted {
             self.store.remove(&object.key);
         } else {

@@ -4,7 +4,8 @@ use std::{collections::VecDeque, time::Instant};
 
 use bytes::Bytes;
 
-use super::{Gone, Rv, rules::JOURNAL_LIFETIME};
+use super::rules::{Gone, JOURNAL_LIFETIME};
+use crate::object::Rv;
 
 /// This much of an orderly journal never ages out. A client without bookmarks resumes from its
 /// last event, however long ago that was.
@@ -105,8 +106,7 @@ impl Journal {
         self.high
     }
 
-    /// The lowest resourceVersion that eviction leaves explained.
-    pub fn floor(&self) -> Rv {
+    pub fn oldest_resumable_rv(&self) -> Rv {
         self.highest_evicted.map_or(Rv(0), Rv::next)
     }
 
@@ -164,10 +164,16 @@ impl Journal {
         }
     }
 
-    /// For a client that holds exactly the changes up to `cut`.
-    pub fn cursor_at_cut(&self, cut: Rv) -> Cursor {
-        let start = self.entries.partition_point(|entry| entry.high <= cut);
-        self.cursor(self.first.plus(start), cut)
+    /// For a client that holds exactly the changes up to `rv`.
+    pub fn cursor_after_snapshot(&self, rv: Rv) -> Cursor {
+        let start = self.entries.partition_point(|entry| entry.high <= rv);
+        self.cursor(self.first.plus(start), rv)
+    }
+
+    /// Makes a new cursor bring every change above `rv` as well.
+    pub fn rewind(&self, cursor: &mut Cursor, rv: Rv) {
+        cursor.next = cursor.next.min(self.cursor_after_snapshot(rv).next);
+        cursor.listed_through = cursor.listed_through.min(rv);
     }
 
     /// For a client that holds everything released so far, labelled `high`.
@@ -178,16 +184,16 @@ impl Journal {
         }
     }
 
-    /// For a client that says `from`. At or below `reach` that may be a list's resourceVersion as
-    /// well as an entry's, and then the client gets what it would lack in either case.
-    pub fn cursor_from(&self, from: Rv, reach: Rv) -> Cursor {
+    /// For a client that says `from`. If that may be a list's resourceVersion as well as an
+    /// entry's, the client gets what it would lack in either case.
+    pub fn cursor_from(&self, from: Rv, may_be_list: bool) -> Cursor {
         let start = self.entries.partition_point(|entry| entry.high < from);
         let mut candidates = self.entries.range(start..).zip(start..);
         let Some((entry, index)) = candidates.find(|(entry, _)| entry.rv == from) else {
-            return self.cursor_at_cut(from);
+            return self.cursor_after_snapshot(from);
         };
         let after = self.first.plus(index + 1);
-        if from <= reach {
+        if may_be_list {
             Cursor {
                 send_all_from: after,
                 ..self.cursor(self.first.plus(start), from)
@@ -277,7 +283,7 @@ impl Journal {
         self.first = self.first.plus(1);
         if let Some(entry) = self.entries.pop_front() {
             *self.account(entry.kind) -= entry.weight();
-            // Nobody resumes from inside a burst: its marker became the floor.
+            // Nobody resumes from inside a burst: nothing below its marker is resumable.
             if entry.kind != Kind::Burst {
                 self.highest_evicted = self.highest_evicted.max(Some(entry.rv));
             }

@@ -1,32 +1,32 @@
 //! The merge core. It has no I/O and no clock: time is an argument.
 //!
-//! A [`Ledger`] holds all that is known about one resource in one set. Whoever drives it reads
+//! A [`ResumeIndex`] holds all that is known about one resource in one set. The cache reads
 //! upstream, reports what came, and asks it what may be handed to clients.
 
+mod access;
 mod barrier;
-mod debts;
+mod cached_lists;
 mod feed;
+mod index;
 mod journal;
-mod ledger;
-mod object;
+mod pending_writes;
 mod progress;
-mod roster;
 mod rules;
 mod sequencer;
-#[cfg(test)]
-mod sim;
 mod store;
 #[cfg(test)]
 mod tests;
 mod write;
 
-pub use debts::Owed;
+pub use access::{Access, NamespaceAccess};
+pub use cached_lists::SafeStart;
 pub use feed::{ChangeBlocked, Feed};
+pub use index::{FeedId, QueryId, ReadGeneration, ResumeIndex};
 pub use journal::{Cursor, Delivery};
-pub use ledger::{FeedId, Ledger, QueryId, Stale, Ticket};
-pub use object::{
-    Event, EventType, Key, Members, Namespace, Object, Rv, Snapshot, sort_for_events,
-};
-pub use roster::{Access, Roster};
+pub use pending_writes::ReadReadiness;
+#[cfg(test)]
+pub use rules::JOURNAL_LIFETIME;
 pub use rules::{Gone, LIST_PATIENCE, Order, Rules};
 pub use write::{Filter, Outcome, Write, WriteId};
+
+pub use crate::object::Namespace;

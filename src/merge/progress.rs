@@ -1,20 +1,24 @@
-//! How far each namespace's upstream watch has come.
+//! How far each source has come.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{Event, EventType, Key, Namespace, Rv};
+use crate::object::{Event, EventType, Key, Rv, Source};
 
 #[derive(Default)]
 pub struct Progress {
-    marks: HashMap<Namespace, Mark>,
-    /// Keeps the cost of an event independent of the number of namespaces.
-    slowest_first: BTreeSet<(Rv, Namespace)>,
+    marks: HashMap<Source, Mark>,
+    /// Keeps the cost of an event independent of the number of sources.
+    slowest_first: BTreeSet<(Rv, Source)>,
+    /// Of all that any source has reported.
+    highest: Rv,
 }
 
 struct Mark {
     /// Every event up to here has been taken in.
-    through: Rv,
-    /// The revision of the list that the namespace began with, which shows all its deletes.
+    received: Rv,
+    /// `received`, or the revision of a later list that equalled what was taken in.
+    complete: Rv,
+    /// The revision of the list that the source's watch began from, which shows all its deletes.
     listed: Rv,
     /// Deletes can share a revision, so one of them does not show that the revision is complete.
     /// These two tell a repeat from a sibling.
@@ -23,84 +27,88 @@ struct Mark {
 }
 
 impl Progress {
-    pub fn add(&mut self, namespace: Namespace, through: Rv) {
-        self.slowest_first.insert((through, namespace.clone()));
+    /// Begins, or begins again, with a list of `source` at `listed`.
+    pub fn start(&mut self, source: Source, listed: Rv) {
+        self.remove(&source);
+        self.slowest_first.insert((listed, source.clone()));
         let mark = Mark {
-            through,
-            listed: through,
+            received: listed,
+            complete: listed,
+            listed,
             last_delete: Rv(0),
             deleted: HashSet::new(),
         };
-        self.marks.insert(namespace, mark);
+        self.marks.insert(source, mark);
     }
 
-    pub fn remove(&mut self, namespace: &Namespace) {
-        if let Some(mark) = self.marks.remove(namespace) {
-            self.slowest_first
-                .remove(&(mark.through, namespace.clone()));
+    pub fn remove(&mut self, source: &Source) {
+        if let Some(mark) = self.marks.remove(source) {
+            self.slowest_first.remove(&(mark.complete, source.clone()));
         }
     }
 
-    /// Where the namespace's upstream watch resumes.
-    pub fn through(&self, namespace: &Namespace) -> Option<Rv> {
-        self.marks.get(namespace).map(|mark| mark.through)
+    pub fn received(&self, source: &Source) -> Option<Rv> {
+        self.marks.get(source).map(|mark| mark.received)
     }
 
-    /// The highest resourceVersion that came from the namespace.
-    pub fn latest(&self, namespace: &Namespace) -> Option<Rv> {
-        self.marks
-            .get(namespace)
-            .map(|mark| mark.through.max(mark.last_delete))
+    pub fn complete(&self, source: &Source) -> Option<Rv> {
+        self.marks.get(source).map(|mark| mark.complete)
+    }
+
+    /// The highest resourceVersion that came from the source.
+    pub fn latest(&self, source: &Source) -> Option<Rv> {
+        let mark = self.marks.get(source)?;
+        Some(mark.received.max(mark.last_delete))
     }
 
     pub fn lowest(&self) -> Option<Rv> {
-        self.slowest_first.first().map(|(through, _)| *through)
+        self.slowest_first.first().map(|(complete, _)| *complete)
     }
 
-    pub fn below(&self, rv: Rv) -> impl Iterator<Item = &Namespace> {
-        let behind = self
-            .slowest_first
-            .iter()
-            .take_while(move |(through, _)| *through < rv);
-        behind.map(|(_, namespace)| namespace)
+    pub fn highest(&self) -> Rv {
+        self.highest
     }
 
     /// Takes an event in, unless it was seen before. Any number of upstream watches may feed one
-    /// namespace, if each began at or below its progress.
-    pub fn take(&mut self, namespace: &Namespace, event: &Event) -> bool {
-        let Some(mark) = self.marks.get_mut(namespace) else {
+    /// source, if each began at or below what was received.
+    pub fn take(&mut self, source: &Source, event: &Event) -> bool {
+        let Some(mark) = self.marks.get_mut(source) else {
             return false;
         };
         let rv = event.object.rv;
         if event.kind != EventType::Deleted {
-            return self.advance(namespace, rv);
+            return self.receive(source, rv);
         }
         // A delete at the mark itself can be new: a bookmark may come between two siblings.
-        if rv <= mark.listed || rv < mark.through.max(mark.last_delete) {
+        if rv <= mark.listed || rv < mark.received.max(mark.last_delete) {
             return false;
         }
         if rv > mark.last_delete {
             mark.last_delete = rv;
             mark.deleted = HashSet::new();
         }
+        self.highest = self.highest.max(rv);
         let new = mark.deleted.insert(event.object.key.clone());
-        self.advance(namespace, rv.previous());
+        self.receive(source, rv.previous());
         new
     }
 
-    /// Moves the mark up to `through`, and tells whether it moved.
-    pub fn advance(&mut self, namespace: &Namespace, through: Rv) -> bool {
-        let Some(mark) = self
-            .marks
-            .get_mut(namespace)
-            .filter(|mark| mark.through < through)
-        else {
+    /// Tells whether `rv` is news.
+    pub fn receive(&mut self, source: &Source, rv: Rv) -> bool {
+        let Some(mark) = self.marks.get_mut(source).filter(|mark| mark.received < rv) else {
             return false;
         };
-        self.slowest_first
-            .remove(&(mark.through, namespace.clone()));
-        self.slowest_first.insert((through, namespace.clone()));
-        mark.through = through;
+        mark.received = rv;
+        self.complete_through(source, rv);
         true
+    }
+
+    pub fn complete_through(&mut self, source: &Source, rv: Rv) {
+        if let Some(mark) = self.marks.get_mut(source).filter(|mark| mark.complete < rv) {
+            self.slowest_first.remove(&(mark.complete, source.clone()));
+            self.slowest_first.insert((rv, source.clone()));
+            mark.complete = rv;
+            self.highest = self.highest.max(rv);
+        }
     }
 }

@@ -22,6 +22,8 @@ pub struct Rules {
     pub order: Order,
     /// The longest that an event waits for a write.
     pub write_wait: Duration,
+    /// The longest that an event waits under strict order.
+    pub strict_wait: Duration,
     pub journal_bytes: usize,
     /// Whether feeds keep track of the writes that their stores have yet to show.
     pub cached_reads: bool,
@@ -31,7 +33,7 @@ pub struct Rules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Gone {
     #[error("too old resource version: it is from before nsmux began to follow this query")]
-    BelowFloor,
+    TooOld,
     #[error("too old resource version: the events after it are no longer kept")]
     Evicted,
     #[error("the watcher fell behind by more than --max-journal-bytes")]
@@ -54,12 +56,20 @@ pub enum Gone {
     CacheFull,
     #[error("the API server sent an event that nsmux cannot merge")]
     BadEvent,
+    #[error("a namespace held an event back for longer than --strict-wait")]
+    HeldTooLong,
+    #[error("too old resource version: it may be that of a cached list which lacked a change")]
+    IncompleteList,
+    #[error("a task of nsmux ended unexpectedly")]
+    TaskEnded,
+    #[error("the API server no longer serves this encoding")]
+    NotAcceptable,
 }
 
 impl Gone {
     pub fn label(self) -> &'static str {
         match self {
-            Self::BelowFloor => "below_floor",
+            Self::TooOld => "below_floor",
             Self::Evicted => "evicted",
             Self::FellBehind => "fell_behind",
             Self::Upstream => "upstream",
@@ -71,6 +81,10 @@ impl Gone {
             Self::Restored => "restored",
             Self::CacheFull => "cache_full",
             Self::BadEvent => "bad_event",
+            Self::HeldTooLong => "held_too_long",
+            Self::IncompleteList => "incomplete_list",
+            Self::TaskEnded => "task_ended",
+            Self::NotAcceptable => "not_acceptable",
         }
     }
 }

@@ -5,10 +5,11 @@ use std::{
     time::Instant,
 };
 
-use super::{Event, Key, Namespace, Order, Rv};
+use super::rules::Order;
+use crate::object::{Event, Key, Rv, Source};
 
 pub struct Waiting {
-    pub source: Namespace,
+    pub source: Source,
     pub event: Event,
     pub arrived: Instant,
 }
@@ -56,7 +57,7 @@ impl Sequencer {
         Some(waiting)
     }
 
-    pub fn drop_source(&mut self, source: &Namespace) {
+    pub fn drop_source(&mut self, source: &Source) {
         for ((rv, _, arrival), waiting) in self
             .queue
             .extract_if(.., |_, waiting| waiting.source == *source)
@@ -91,6 +92,11 @@ impl Sequencer {
         self.queue
             .values()
             .any(|waiting| waiting.event.object.key == *key)
+    }
+
+    pub fn events_from<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Event> {
+        let own = self.queue.values().filter(move |it| it.source == *source);
+        own.map(|waiting| &waiting.event)
     }
 
     pub fn bytes(&self) -> usize {

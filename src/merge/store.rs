@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Key, Namespace, Object};
+use crate::object::{Key, Object, Source};
 
 #[derive(Default)]
 pub struct Store {
@@ -36,12 +36,12 @@ impl Store {
         self.objects.get(key)
     }
 
-    pub fn objects_in<'a>(&'a self, namespace: &'a Namespace) -> impl Iterator<Item = &'a Object> {
+    pub fn objects_in<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Object> {
         let rest = self
             .objects
-            .range(namespace.first_key()..)
+            .range(source.first_key()..)
             .map(|(_, object)| object);
-        rest.take_while(|object| namespace.holds(&object.key))
+        rest.take_while(|object| source.holds(&object.key))
     }
 
     pub fn to_vec(&self) -> Vec<Object> {

@@ -1,4 +1,4 @@
-//! What the simulator's model of the API server does not reach.
+//! The core alone: what the simulator's fake API server does not reach.
 
 use std::{
     sync::Arc,
@@ -7,11 +7,12 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{EventType::*, *};
+use super::*;
+use crate::object::{EventType::*, *};
 
-/// A ledger whose one query has a feed that began at 10, with no objects.
+/// An index whose one query has a feed that began at 10, with no objects.
 struct Fixture {
-    ledger: Ledger,
+    index: ResumeIndex,
     query: QueryId,
     feed: FeedId,
     now: Instant,
@@ -22,19 +23,21 @@ impl Fixture {
         let rules = Rules {
             order: Order::Arrival,
             write_wait: Duration::from_millis(250),
+            strict_wait: Duration::from_secs(30),
             journal_bytes: 1 << 20,
             cached_reads: true,
         };
         let now = Instant::now();
-        let mut ledger = Ledger::new(rules, members(namespaces), false);
-        let query = ledger.open_query(Arc::new(|_, _| Some(true)));
-        let ticket = ledger.ticket();
-        ledger.handle_revision(&ticket, Rv(10));
-        let feed = ledger
-            .start_feed(query, &ticket, snapshot(10, &[]), now)
+        let mut index = ResumeIndex::new(rules, None);
+        index.set_members(members(namespaces));
+        let query = index.open_query(Arc::new(|_, _| Some(true)));
+        let generation = index.generation();
+        index.handle_revision(&generation, Rv(10));
+        let feed = index
+            .start_feed(query, &generation, snapshot(10, &[]), now)
             .unwrap();
         Self {
-            ledger,
+            index,
             query,
             feed,
             now,
@@ -42,23 +45,22 @@ impl Fixture {
     }
 
     fn feed(&mut self) -> &mut Feed {
-        self.ledger.feed_mut(self.feed).unwrap()
+        self.index.feed_mut(self.feed).unwrap()
     }
 
-    fn send(&mut self, source: &str, kind: EventType, key: &str, rv: u64) -> Result<(), Gone> {
+    fn send(&mut self, from: &str, kind: EventType, key: &str, rv: u64) -> Result<(), Gone> {
         let (object, now) = (object(key, rv), self.now);
         let event = Event {
             kind,
             frame: frame(kind, &object),
             object,
         };
-        self.feed()
-            .handle_event(&Namespace::new(source), event, now)
+        self.feed().handle_event(&source(from), event, now)
     }
 
     fn watch(&mut self, from: u64) -> Result<Cursor, Gone> {
-        let admitted = self.ledger.watch_from(self.query, Rv(from)).unwrap();
-        admitted.map(|(_, cursor)| cursor)
+        self.index.check_start(self.query, Rv(from))?;
+        Ok(self.index.watch_from(self.feed, Rv(from), None).unwrap())
     }
 
     fn events(&mut self, cursor: &mut Cursor) -> Vec<String> {
@@ -72,30 +74,35 @@ impl Fixture {
 
     fn write(&mut self, id: u64, key: &str, outcome: &Outcome) {
         let key = object(key, 0).key;
-        self.ledger.handle_write_began(Write {
+        self.index.handle_write_began(Write {
             id: WriteId(id),
-            namespace: Namespace::new(key.namespace()),
+            source: source(key.namespace()),
             key: Some(key),
             began: self.now,
             ordered: !matches!(outcome, Outcome::Removed),
         });
-        self.ledger
+        self.index
             .handle_write_ended(WriteId(id), outcome, self.now);
     }
 
     fn compare(&mut self, fresh: &Snapshot) {
+        self.now += Duration::from_millis(1);
         let now = self.now;
         self.feed().compare(fresh, now, now);
     }
 
-    fn owed(&mut self) -> Owed {
+    fn readiness(&mut self) -> ReadReadiness {
         let now = self.now;
-        self.feed().owed(now)
+        self.feed().readiness(now)
     }
 }
 
+fn source(name: &str) -> Source {
+    Source::Namespace(Namespace::new(name))
+}
+
 fn members(names: &[&str]) -> Members {
-    Members::new(names.iter().map(|name| Namespace::new(name)).collect())
+    Members::new(names.iter().map(|name| source(name)).collect())
 }
 
 fn object(key: &str, rv: u64) -> Object {
@@ -108,10 +115,10 @@ fn object(key: &str, rv: u64) -> Object {
 }
 
 fn snapshot(rv: u64, objects: &[(&str, u64)]) -> Snapshot {
-    Snapshot {
-        rv: Rv(rv),
-        objects: objects.iter().map(|(key, rv)| object(key, *rv)).collect(),
-    }
+    Snapshot::exact(
+        Rv(rv),
+        objects.iter().map(|(key, rv)| object(key, *rv)).collect(),
+    )
 }
 
 fn frame(kind: EventType, object: &Object) -> Bytes {
@@ -132,32 +139,29 @@ fn a_revision_that_goes_backwards_ends_the_epoch_and_voids_what_was_handed_out()
     let mut fixture = Fixture::new(&["a"]);
     fixture.send("a", Added, "a/x", 20).unwrap();
     let Fixture {
-        mut ledger,
+        mut index,
         query,
         feed,
         now,
     } = fixture;
-    ledger.handle_revision(&ledger.ticket(), Rv(5));
-    assert_eq!(ledger.poll_ended(), Some((feed, Gone::Restored)));
-    assert_eq!(ledger.plan_feed(query, Rv(20), now), Err(Gone::Restored));
+    index.handle_revision(&index.generation(), Rv(5));
+    assert_eq!(index.poll_ended(), Some((feed, Gone::Restored)));
+    assert_eq!(index.check_start(query, Rv(20)), Err(Gone::Restored));
+    assert_eq!(index.check_start(query, Rv(5)), Err(Gone::TooOld));
 
-    let ticket = ledger.ticket();
-    assert_eq!(
-        ledger.offer_cut(query, &ticket, Rv(5), now),
-        Err(Stale::BelowFloor)
-    );
-    ledger.handle_revision(&ticket, Rv(6));
-    assert_eq!(ledger.offer_cut(query, &ticket, Rv(6), now), Ok(()));
-    assert_eq!(ledger.plan_feed(query, Rv(6), now), Ok(Rv(6)));
+    let generation = index.generation();
+    index.handle_revision(&generation, Rv(6));
+    assert!(index.record_list(query, &generation, &snapshot(6, &[]), now));
+    assert_eq!(index.choose_start(query, Rv(6), now), Some(Rv(6)));
 }
 
 #[test]
 fn a_slow_read_is_not_taken_for_a_restore() {
     let mut fixture = Fixture::new(&["a"]);
-    let ticket = fixture.ledger.ticket();
+    let generation = fixture.index.generation();
     fixture.send("a", Added, "a/x", 20).unwrap();
-    fixture.ledger.handle_revision(&ticket, Rv(15));
-    assert_eq!(fixture.ledger.poll_ended(), None);
+    fixture.index.handle_revision(&generation, Rv(15));
+    assert_eq!(fixture.index.poll_ended(), None);
 }
 
 #[test]
@@ -174,9 +178,7 @@ fn a_bookmark_between_deletes_that_share_a_revision_hides_neither() {
     fixture.send("a", Added, "a/y", 12).unwrap();
     let (mut cursor, now) = (fixture.watch(12).unwrap(), fixture.now);
     fixture.send("a", Deleted, "a/x", 13).unwrap();
-    fixture
-        .feed()
-        .handle_bookmark(&Namespace::new("a"), Rv(13), now);
+    fixture.feed().handle_bookmark(&source("a"), Rv(13), now);
     fixture.send("a", Deleted, "a/y", 13).unwrap();
     assert_eq!(fixture.events(&mut cursor), ["Deleted a/x", "Deleted a/y"]);
 }
@@ -206,25 +208,22 @@ fn one_watch_of_all_namespaces_waits_for_no_write_but_cached_reads_do() {
     fixture.write(1, "a/x", &wrote("a/x", 12));
     fixture.send("", Added, "b/x", 11).unwrap();
     assert_eq!(fixture.events(&mut cursor), ["Added b/x"]);
-    assert_eq!(fixture.owed(), Owed::Soon);
+    assert_eq!(fixture.readiness(), ReadReadiness::AwaitsEvent);
     fixture.send("", Added, "a/x", 12).unwrap();
-    assert_eq!(fixture.owed(), Owed::Nothing);
+    assert_eq!(fixture.readiness(), ReadReadiness::Ready);
 }
 
 #[test]
-fn no_cut_is_served_while_the_feed_is_paused() {
+fn no_list_is_served_while_the_feed_is_paused() {
     let Fixture {
-        mut ledger,
+        mut index,
         query,
         now,
         ..
     } = Fixture::new(&["a"]);
-    ledger.set_members(members(&["a", "b"]));
-    let ticket = ledger.ticket();
-    assert_eq!(
-        ledger.offer_cut(query, &ticket, Rv(11), now),
-        Err(Stale::Members)
-    );
+    index.set_members(members(&["a", "b"]));
+    let generation = index.generation();
+    assert!(!index.record_list(query, &generation, &snapshot(11, &[]), now));
 }
 
 #[test]
@@ -243,13 +242,13 @@ fn a_trimmed_journal_keeps_its_newest_entry_and_then_grows_again() {
 fn a_burst_does_not_count_against_the_journal_limit() {
     let mut fixture = Fixture::new(&["a"]);
     let (mut cursor, now) = (fixture.watch(10).unwrap(), fixture.now);
-    fixture.ledger.set_members(members(&["a", "b"]));
-    let ticket = fixture.ledger.ticket();
+    fixture.index.set_members(members(&["a", "b"]));
+    let generation = fixture.index.generation();
     let joined = snapshot(11, &[("b/x", 2), ("b/y", 3)]);
     let huge = |_, _: &Object| Bytes::from(vec![b'x'; 1 << 20]);
     let changed = fixture
-        .ledger
-        .change_feed(fixture.feed, &ticket, &joined, now, huge, now);
+        .index
+        .change_feed(fixture.feed, &generation, &joined, now, huge, now);
     assert_eq!(changed, Ok(()));
     fixture.send("a", Added, "a/x", 12).unwrap();
     assert_eq!(fixture.events(&mut cursor).len(), 3);
@@ -258,33 +257,33 @@ fn a_burst_does_not_count_against_the_journal_limit() {
 #[test]
 fn cached_reads_need_no_snapshot_once_own_writes_have_come_back() {
     let mut fixture = Fixture::new(&["a"]);
-    assert_eq!(fixture.owed(), Owed::Unknown);
+    assert_eq!(fixture.readiness(), ReadReadiness::NeedsList);
     fixture.compare(&snapshot(10, &[]));
-    assert_eq!(fixture.owed(), Owed::Nothing);
+    assert_eq!(fixture.readiness(), ReadReadiness::Ready);
 
     for (rv, kind, outcome) in [
         (11, Added, wrote("a/x", 11)),
         (12, Deleted, Outcome::Removed),
     ] {
         fixture.write(rv, "a/x", &outcome);
-        assert_eq!(fixture.owed(), Owed::Soon);
+        assert_eq!(fixture.readiness(), ReadReadiness::AwaitsEvent);
         fixture.send("a", kind, "a/x", rv).unwrap();
-        assert_eq!(fixture.owed(), Owed::Nothing);
+        assert_eq!(fixture.readiness(), ReadReadiness::Ready);
     }
 }
 
 #[test]
-fn too_many_debts_become_one_comparison() {
+fn too_many_pending_writes_become_one_comparison() {
     let mut fixture = Fixture::new(&["a"]);
     fixture.compare(&snapshot(10, &[]));
     for rv in 11..300 {
         fixture.write(rv, "a/x", &wrote("a/x", rv));
     }
-    assert_eq!(fixture.owed(), Owed::Unknown);
+    assert_eq!(fixture.readiness(), ReadReadiness::NeedsList);
     fixture.compare(&snapshot(299, &[("a/x", 299)]));
-    assert_eq!(fixture.owed(), Owed::Soon);
+    assert_eq!(fixture.readiness(), ReadReadiness::AwaitsEvent);
     fixture.send("a", Added, "a/x", 299).unwrap();
-    assert_eq!(fixture.owed(), Owed::Nothing);
+    assert_eq!(fixture.readiness(), ReadReadiness::Ready);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use super::{Key, Namespace, Rv};
+use crate::object::{Key, Rv, Source};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -16,7 +16,7 @@ pub struct WriteId(pub u64);
 #[derive(Clone, Debug)]
 pub struct Write {
     pub id: WriteId,
-    pub namespace: Namespace,
+    pub source: Source,
     /// The object that the request names, if it names one.
     pub key: Option<Key>,
     pub began: Instant,

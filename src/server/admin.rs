@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{guard::check_site, listen::Handler, refusals::RefusalReport, reply, route::Router};
 use crate::{
-    feed::Report,
+    cache::Report,
     telemetry::metrics::METRICS,
     upstream::{Body, Whereabouts, full, is_loopback},
     wire::Status,

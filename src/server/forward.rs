@@ -12,7 +12,7 @@ use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    closing::{self, Shutdown},
+    drain::{self, Shutdown},
     guard::{Caller, list},
     reply,
 };
@@ -40,7 +40,7 @@ pub async fn forward(
     // A watch never finishes, so it would hold up the exit for the whole grace period.
     let shutdown = head.extensions.remove::<Shutdown>();
     let shutdown = shutdown
-        .filter(|_| closing::is_watch(&head))
+        .filter(|_| drain::is_watch(&head))
         .map(|shutdown| shutdown.0);
 
     let upgrade = asked_protocol(&head.headers).zip(head.extensions.remove::<OnUpgrade>());
@@ -73,9 +73,7 @@ pub async fn forward(
     }
     remove_hop_headers(response.headers_mut());
     match shutdown {
-        Some(shutdown) if response.status() == StatusCode::OK => {
-            closing::end_on(shutdown, response)
-        }
+        Some(shutdown) if response.status() == StatusCode::OK => drain::end_on(shutdown, response),
         _ => response,
     }
 }

@@ -29,7 +29,7 @@ use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
 use super::{
     activity::{Activity, Observed, Overdue},
-    direct, reply,
+    http1_writer, reply,
     tls::Certificates,
 };
 use crate::{
@@ -209,7 +209,7 @@ impl Server {
     }
 
     async fn serve(self: &Arc<Self>, io: Io, activity: Activity, shutdown: &CancellationToken) {
-        let (io, lender) = direct::share(io);
+        let (io, lender) = http1_writer::share(io);
         let service = service_fn(|mut request: Request<Incoming>| {
             lender.offer_to(&mut request);
             let (server, busy) = (

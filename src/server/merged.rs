@@ -1,62 +1,171 @@
-//! Answers a cluster-scoped list or watch of a namespaced resource.
+//! Answers a list or watch from the cache.
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Request, Response, header};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream::iter};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header, request::Parts};
 
-use super::stream;
+use super::{stream, uri::with_parameter};
 use crate::{
-    feed::{Feeds, Target},
+    cache::{ApiServer, Backing, Cache, Target, expired},
+    object::Namespace,
+    sets::Sets,
+    telemetry::metrics::METRICS,
     upstream::Body,
-    wire::{ListOptions, Path, Resource, Status, negotiate},
+    wire::{Codec, Format, ListOptions, Offer, Path, Resource, Status, Version, negotiate},
 };
 
+const REVISION_READS_AT_ONCE: usize = 8;
+
+/// The cache, tied to the API server and to the sets.
+pub struct Merged {
+    pub cache: Arc<Cache>,
+    pub api_server: Arc<ApiServer>,
+    pub sets: Sets,
+}
+
+impl Merged {
+    pub fn start(cache: Arc<Cache>, api_server: Arc<ApiServer>, sets: Sets) -> Arc<Self> {
+        let (mut views, weak) = (sets.subscribe(), Arc::downgrade(&cache));
+        tokio::spawn(async move {
+            while views.changed().await.is_ok()
+                && let Some(cache) = weak.upgrade()
+            {
+                cache.follow_scopes();
+            }
+        });
+        let merged = Arc::new(Self {
+            cache,
+            api_server,
+            sets,
+        });
+        tokio::spawn(merged.clone().read_earlier_revisions());
+        merged
+    }
+
+    /// Of a namespaced resource.
+    pub fn target(&self, set: &str, resource: &Arc<Resource>) -> Target {
+        self.cache.target(set, resource, || {
+            let (sets, set, resource) = (self.sets.clone(), set.to_owned(), resource.clone());
+            Backing {
+                upstream: self.api_server.clone(),
+                scope: Box::new(move || sets.current().scope(&set, &resource)),
+                is_stand_in: false,
+            }
+        })
+    }
+
+    /// Readies a request for upstream, if it is a watch of one namespace from the resourceVersion
+    /// of a cached list that lacked a change there. Gives a 410 instead if it cannot be sent.
+    pub async fn resume_safely(
+        &self,
+        set: &str,
+        path: &Path,
+        request: &mut Request<Body>,
+    ) -> Result<Option<Response<Body>>, Status> {
+        let query = request.uri().query().unwrap_or_default();
+        let is_watch = request.method() == Method::GET && path.is_watch(query);
+        let Some(namespace) = path.namespace.as_deref().filter(|_| is_watch) else {
+            return Ok(None);
+        };
+        let options = ListOptions::parse(query, path.legacy_watch).unwrap_or_default();
+        let (Version::At(from), false) = (options.resource_version, options.wants_initial_events())
+        else {
+            return Ok(None);
+        };
+        if !self
+            .cache
+            .served()
+            .contains(set, &path.group, &path.resource)
+        {
+            return Ok(None);
+        }
+        let found = self
+            .api_server
+            .discovery
+            .resource(&path.group, &path.version, &path.resource);
+        let Some(resource) = Box::pin(found).await? else {
+            return Ok(None);
+        };
+        let target = self.target(set, &resource);
+        match Box::pin(target.safe_start(Namespace::new(namespace), from)).await? {
+            Ok(start) if start == from => {}
+            Ok(start) => {
+                *request.uri_mut() =
+                    with_parameter(request.uri(), "resourceVersion", &start.to_string())?
+            }
+            Err(cause) => {
+                let (head, _) = std::mem::take(request).into_parts();
+                count("merged");
+                return silent_watch(head, &resource, async move |codec| {
+                    Some(expired(&codec, cause))
+                })
+                .map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// After a restart, a list waits until the cluster has moved past the first revision that was
+    /// read for its resource. Reading them all now makes that one wait, and not one each.
+    async fn read_earlier_revisions(self: Arc<Self>) {
+        let this = &self;
+        let earlier = self.cache.served().earlier();
+        let reads =
+            iter(earlier).for_each_concurrent(REVISION_READS_AT_ONCE, |(set, served)| async move {
+                let found = this.api_server.discovery.resource(
+                    &served.group,
+                    &served.version,
+                    &served.plural,
+                );
+                if let Ok(Some(resource)) = found.await
+                    && resource.namespaced
+                {
+                    // The first request will meet the same failure, and report it.
+                    this.target(&set, &resource).read_revision().await.ok();
+                }
+            });
+        reads.await;
+    }
+}
+
 pub async fn answer(
-    feeds: &Feeds,
-    set: &str,
-    resource: &Arc<Resource>,
+    target: &Target,
+    resource: &Resource,
     path: &Path,
-    request: Request<Body>,
+    mut head: Parts,
 ) -> Result<Response<Body>, Status> {
-    let (mut head, _) = request.into_parts();
     let query = head.uri.query().unwrap_or_default();
-    let accept = head
-        .headers
-        .get(header::ACCEPT)
-        .and_then(|accept| accept.to_str().ok());
-    let watch = ListOptions::is_watch(query, path.legacy_watch);
+    let watch = path.is_watch(query);
     let verb = if watch { "watch" } else { "list" };
     if !resource.supports("list") {
         return Err(no_such_resource());
     }
-    let offers = negotiate(accept.unwrap_or_default(), query, watch)?;
+    let offers = offers(&head, watch)?;
     let options = ListOptions::parse(query, path.legacy_watch)?;
     if !resource.supports(verb) {
         return Err(Status::method_not_allowed(format!(
             "{verb} is not supported on resources of kind \"{resource}\""
         )));
     }
-    let target = Target {
-        set,
-        resource,
-        offers: &offers,
-    };
 
     let (mut response, warnings) = if watch {
-        let (offer, reply) = feeds.watch(target, &options).await?;
+        let (offer, reply) = target.watch(&offers, &options).await?;
         (
             stream::respond(&mut head, offer.encoding, reply.batches),
             reply.warnings,
         )
     } else {
-        let list = feeds.list(target, &options);
+        let list = target.list(&offers, &options);
+        let late = |_| {
+            Status::timeout(format!(
+                "nsmux could not list {resource} within the request's timeout"
+            ))
+        };
         let (offer, reply) = match options.timeout.filter(|timeout| !timeout.is_zero()) {
             None => list.await?,
-            Some(timeout) => tokio::time::timeout(timeout, list).await.map_err(|_| {
-                Status::timeout(format!(
-                    "nsmux could not list {resource} within the request's timeout"
-                ))
-            })??,
+            Some(timeout) => tokio::time::timeout(timeout, list).await.map_err(late)??,
         };
         (stream::list(offer, reply.chunks), reply.warnings)
     };
@@ -64,6 +173,39 @@ pub async fn answer(
         .iter()
         .for_each(|warning| warn(response.headers_mut(), warning));
     Ok(response)
+}
+
+/// A watch that says nothing but how it ends.
+pub fn silent_watch<F>(
+    mut head: Parts,
+    resource: &Resource,
+    last_frame: impl FnOnce(Codec) -> F,
+) -> Result<Response<Body>, Status>
+where
+    F: Future<Output = Option<Bytes>> + Send + 'static,
+{
+    let encodings = offers(&head, true)?.into_iter().map(|offer| offer.encoding);
+    // Every kind has JSON.
+    let encoding = encodings.min_by_key(|encoding| encoding.format != Format::Json);
+    let encoding = encoding.ok_or_else(|| Status::not_acceptable("accept application/json"))?;
+    let last = last_frame(Codec::new(resource, encoding, false, usize::MAX));
+    Ok(stream::respond(
+        &mut head,
+        encoding,
+        last.map(Vec::from_iter).into_stream(),
+    ))
+}
+
+fn offers(head: &Parts, watch: bool) -> Result<Vec<Offer>, Status> {
+    let accept = head
+        .headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok());
+    negotiate(
+        accept.unwrap_or_default(),
+        head.uri.query().unwrap_or_default(),
+        watch,
+    )
 }
 
 /// What an administrator is told about a path that does not exist.
@@ -76,4 +218,9 @@ pub fn warn(headers: &mut HeaderMap, text: &str) {
     if let Ok(value) = HeaderValue::try_from(format!("299 - {text:?}")) {
         headers.append(header::WARNING, value);
     }
+}
+
+/// Counts a request by how it was answered.
+pub fn count(answer: &str) {
+    METRICS.requests.with_label_values(&[answer]).inc();
 }

@@ -16,20 +16,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     admin::{Admin, Readiness},
-    closing::Shutdown,
-    contact,
+    drain::Shutdown,
     guard::{Guard, Secured},
     listen::{self, Handler, Server},
     publish::Publisher,
     reply,
     review::Reviews,
     route::{Parts, Router},
+    startup_probe,
     tls::{self, Certificates},
     tokens::{POD_TOKEN, Tokens},
 };
 use crate::{
+    cache::{self, Cache, ServedResources},
     config::{self, limits::Limits},
-    feed,
     sets::{OnLeave, Sets},
     state::{self, Folder, authority},
     telemetry::{logging, metrics::METRICS},
@@ -63,7 +63,7 @@ pub struct Options {
     )]
     reviews: Reviews,
     #[command(flatten)]
-    merging: feed::Options,
+    merging: cache::Options,
     #[command(flatten)]
     tls: tls::Options,
     #[command(flatten)]
@@ -105,7 +105,7 @@ impl Proxy {
         );
         let upstream = Upstream::connect(&options.upstream, limits).await?;
         if upstream.is_nsmux(placement.listen).await {
-            bail!(contact::is_nsmux(&upstream));
+            bail!(startup_probe::is_nsmux(&upstream));
         }
 
         let at = upstream.whereabouts();
@@ -131,7 +131,10 @@ impl Proxy {
         // Following Namespaces may have to wait for the API server, and probes must see why.
         let (readiness, router_slot) = (Readiness::default(), Arc::new(OnceLock::new()));
         readiness.block("start", "the namespace sets are not resolved yet");
-        readiness.block(contact::BLOCKER, "the API server has not answered yet");
+        readiness.block(
+            startup_probe::BLOCKER,
+            "the API server has not answered yet",
+        );
         if let Some(listener) = admin {
             let admin = Admin {
                 readiness: readiness.clone(),
@@ -145,18 +148,15 @@ impl Proxy {
         let discovery = Discovery::new(upstream.clone());
         let sets = Sets::start_with(&options.sets, options.on_leave, &upstream, &discovery).await?;
         let shutdown = CancellationToken::new();
-        let router = Arc::new(Router::new(
-            Parts {
-                upstream: upstream.clone(),
-                discovery,
-                sets: sets.clone(),
-                limits: limits.clone(),
-                merging: options.merging.clone(),
-                restarted: folder.restarted(),
-                shutdown: shutdown.clone(),
-            },
-            options.reviews,
-        ));
+        let settings = options.merging.settings(limits);
+        let router = Arc::new(Router::new(Parts {
+            upstream: upstream.clone(),
+            discovery,
+            sets: sets.clone(),
+            cache: Cache::start(settings, served_resources(&folder), shutdown.clone()),
+            max_object_bytes: limits.max_object_bytes,
+            reviews: options.reviews,
+        }));
         let secured = tls.as_ref().map(|(secured, _)| secured.clone());
         let certificates = secured.as_ref().map(|secured| secured.certificates.clone());
         let api = Api {
@@ -215,7 +215,7 @@ impl Proxy {
 
     /// Becomes ready at the API server's first answer. Resolves only if nsmux cannot go on.
     pub async fn failure(&self) -> anyhow::Error {
-        match contact::establish(&self.upstream, &self.readiness).await {
+        match startup_probe::establish(&self.upstream, &self.readiness).await {
             Ok(()) => std::future::pending().await,
             Err(error) => error,
         }
@@ -250,7 +250,7 @@ impl Handler for Api {
 
 impl Api {
     async fn answer(&self, mut request: Request<Body>) -> Response<Body> {
-        if let Some(response) = contact::intercept(&request) {
+        if let Some(response) = startup_probe::intercept(&request) {
             return response;
         }
         match self.guard.judge(&mut request) {
@@ -284,6 +284,15 @@ fn secure(
         folder.link_service_account(Path::new(POD_TOKEN))?;
     }
     Ok((secured, token))
+}
+
+/// What earlier processes handed out, and the means to tell later ones.
+fn served_resources(folder: &Folder) -> ServedResources {
+    let file = folder.note(state::SERVED);
+    ServedResources::new(
+        folder.restarted().then(|| file.read()).as_deref(),
+        move |text| file.write(text),
+    )
 }
 
 fn is_loopback(address: SocketAddr) -> bool {

@@ -14,10 +14,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Caller, attributes::Attributes, forward, local};
+use super::{Caller, attributes::Attributes, forward};
 use crate::{
-    merge::Namespace,
+    object::Namespace,
     sets::{Members, Scope, View},
+    stand_in::has_stand_in,
     upstream::{self, Body, Discovery, Identity, SendError, Upstream, full},
     wire::{
         FieldSelector, Path, Resource, Status,
@@ -111,14 +112,14 @@ async fn judge(
         let verdict = judge_merged(upstream, &scope, resource, asked).await?;
         return Ok(Some(verdict));
     }
-    if view.virtual_namespaces() && local::is_namespaces(resource) {
+    if view.virtual_namespaces() && resource.is_namespaces() {
         // Only a list can tell which all the namespaces are.
         let allowed = matches!(view.members(set), Some(Members::Named(_)))
             || ask(upstream, &asked.narrowed("list", &Namespace::all())).await?;
         let reason = "nsmux shows the members of its set as namespaces".into();
         return Ok(Some(Verdict { allowed, reason }));
     }
-    let stands_in = !review.allowed && local::has_stand_in(view, resource, &asked.verb);
+    let stands_in = !review.allowed && has_stand_in(view, resource, &asked.verb);
     Ok(stands_in.then(|| Verdict {
         allowed: true,
         reason: format!("nsmux stands in for {resource}"),

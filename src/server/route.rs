@@ -6,55 +6,86 @@ use http::{Method, Request, Response, StatusCode, Uri};
 
 use super::{
     Caller,
+    cluster_scoped::ClusterScoped,
     diagnose::{Asked, Observer},
     forward,
-    local::Local,
-    merged, read_only,
+    merged::{self, Merged, count},
+    read_only,
     refusals::{Cause, RefusalReport, Refusals},
     reply,
     review::{self, Reviews},
+    uri::{with_query, with_selector},
     write,
 };
 use crate::{
-    feed::{Feeds, Report},
+    cache::{Cache, Report, SetReport},
     sets::{Sets, View},
-    telemetry::metrics::METRICS,
     upstream::{Body, Discovery, Upstream, empty},
-    wire::{Path, Resource, Status, all_of},
+    wire::{Path, Resource, Status},
 };
 
-pub use crate::feed::Parts;
+pub struct Parts {
+    pub upstream: Upstream,
+    pub discovery: Discovery,
+    pub sets: Sets,
+    pub cache: Arc<Cache>,
+    pub max_object_bytes: usize,
+    pub reviews: Reviews,
+}
 
 pub struct Router {
     upstream: Upstream,
     discovery: Discovery,
     sets: Sets,
-    feeds: Arc<Feeds>,
-    local: Local,
+    merged: Arc<Merged>,
+    cluster_scoped: ClusterScoped,
     observer: Observer,
     max_object_bytes: usize,
 }
 
 impl Router {
-    pub fn new(parts: Parts, reviews: Reviews) -> Self {
+    pub fn new(
+        Parts {
+            upstream,
+            discovery,
+            sets,
+            cache,
+            max_object_bytes,
+            reviews,
+        }: Parts,
+    ) -> Self {
+        let api_server = cache.api_server(upstream.clone(), discovery.clone());
+        let merged = Merged::start(cache, api_server, sets.clone());
         Self {
-            upstream: parts.upstream.clone(),
-            discovery: parts.discovery.clone(),
-            sets: parts.sets.clone(),
-            max_object_bytes: parts.limits.max_object_bytes,
+            cluster_scoped: ClusterScoped::new(merged.clone()),
             observer: Observer {
-                upstream: parts.upstream.clone(),
-                discovery: parts.discovery.clone(),
+                upstream: upstream.clone(),
+                discovery: discovery.clone(),
                 reviews,
                 refusals: Refusals::default(),
             },
-            local: Local::new(&parts),
-            feeds: Feeds::start(parts),
+            upstream,
+            discovery,
+            sets,
+            merged,
+            max_object_bytes,
         }
     }
 
     pub fn report(&self) -> Report {
-        self.feeds.report()
+        let view = self.sets.current();
+        let sets = view.set_names().map(|name| SetReport {
+            name: name.to_owned(),
+            default: name == view.default_set(),
+            namespaces: view
+                .members(name)
+                .map(|members| members.to_string())
+                .unwrap_or_default(),
+        });
+        Report {
+            sets: sets.collect(),
+            ..self.merged.cache.report()
+        }
     }
 
     pub fn refusals(&self) -> Vec<RefusalReport> {
@@ -126,8 +157,11 @@ impl Router {
                 review::handle(&self.upstream, &self.discovery, view, set, reviews, request);
             return Ok(Box::pin(review).await.unwrap_or_else(reply));
         }
+        if own && let Some(expired) = self.merged.resume_safely(set, path, &mut request).await? {
+            return Ok(expired);
+        }
         // Whoever writes, the watchers must not see the write overtaken.
-        let write = write::begin(&self.feeds, path, &request);
+        let write = write::begin(&self.merged.cache, path, &request);
         let response = self.forward(caller, request).await;
         Ok(match write {
             Some(write) => write.follow(response, self.max_object_bytes),
@@ -165,7 +199,8 @@ impl Router {
         };
         if resource.namespaced {
             count("merged");
-            return Ok(merged::answer(&self.feeds, set, &resource, path, request)
+            let (target, (head, _)) = (self.merged.target(set, &resource), request.into_parts());
+            return Ok(merged::answer(&target, &resource, path, head)
                 .await
                 .unwrap_or_else(reply));
         }
@@ -179,10 +214,10 @@ impl Router {
                 .into_iter()
                 .filter(|(_, selector)| !selector.is_empty())
             {
-                narrowed = narrow(&narrowed, name, selector)?;
+                narrowed = with_selector(&narrowed, name, selector)?;
             }
         }
-        self.local
+        self.cluster_scoped
             .list_or_watch(set, &resource, path, request, narrowed)
             .await
     }
@@ -241,25 +276,4 @@ fn take_set(view: &View, uri: &mut Uri) -> Result<String, Status> {
     let name = name.to_owned();
     *uri = with_query(&format!("/{path}"), uri.query())?;
     Ok(name)
-}
-
-/// ANDs `selector` with the client's. The API server reads only a parameter's first value.
-fn narrow(uri: &Uri, name: &str, selector: &str) -> Result<Uri, Status> {
-    let query = uri.query().unwrap_or_default();
-    let theirs = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name);
-    let both = all_of([selector, theirs.as_ref().map_or("", |(_, value)| value)]);
-    let first = form_urlencoded::Serializer::new(String::new())
-        .append_pair(name, &both)
-        .finish();
-    with_query(uri.path(), Some(&format!("{first}&{query}")))
-}
-
-pub(super) fn with_query(path: &str, query: Option<&str>) -> Result<Uri, Status> {
-    let target = query.map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
-    Uri::try_from(target)
-        .map_err(|error| Status::bad_request(format!("the request's URL cannot be used: {error}")))
-}
-
-pub(super) fn count(answer: &str) {
-    METRICS.requests.with_label_values(&[answer]).inc();
 }

@@ -18,9 +18,9 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{direct::Lender, guard, listen::Io};
+use super::{guard, http1_writer::Lender, listen::Io};
 use crate::{
-    merge::Object,
+    object::Object,
     upstream::{Body, BoxError, boxed, empty, full},
     wire::{Encoding, Format, LENGTH_BYTES, ListChunks, Offer, Status},
 };

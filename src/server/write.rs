@@ -11,8 +11,9 @@ use http::{Method, Request, Response, header};
 use http_body::{Frame, SizeHint};
 
 use crate::{
-    feed::{Feeds, WriteTicket},
-    merge::{Key, Namespace, Outcome},
+    cache::{Cache, WriteGuard},
+    merge::Outcome,
+    object::{Key, Namespace, Source},
     upstream::{Body, BoxError, boxed},
     wire::{self, Path},
 };
@@ -30,12 +31,12 @@ enum Kind {
 }
 
 pub struct Tracked {
-    ticket: WriteTicket,
+    guard: WriteGuard,
     kind: Kind,
 }
 
 /// `None` if the request changes no namespaced object.
-pub fn begin(feeds: &Arc<Feeds>, path: &Path, request: &Request<Body>) -> Option<Tracked> {
+pub fn begin(cache: &Arc<Cache>, path: &Path, request: &Request<Body>) -> Option<Tracked> {
     let kind = classify(request.method(), path)?;
     let namespace = path.namespace.as_deref()?;
     let mut parameters =
@@ -43,13 +44,13 @@ pub fn begin(feeds: &Arc<Feeds>, path: &Path, request: &Request<Body>) -> Option
     if parameters.any(|(name, value)| name == "dryRun" && value == "All") {
         return None;
     }
-    let ticket = feeds.begin_write(
+    let guard = cache.begin_write(
         (path.group.clone(), path.resource.clone()),
-        Namespace::new(namespace),
+        Source::Namespace(Namespace::new(namespace)),
         path.name.as_deref().map(|name| Key::new(namespace, name)),
         matches!(kind, Kind::Save | Kind::Scale),
     );
-    Some(Tracked { ticket, kind })
+    Some(Tracked { guard, kind })
 }
 
 fn classify(method: &Method, path: &Path) -> Option<Kind> {
@@ -72,10 +73,10 @@ impl Tracked {
     /// Passes the reply on as it comes, keeping a copy from which to read the outcome.
     pub fn follow(self, response: Response<Body>, max_object_bytes: usize) -> Response<Body> {
         if response.status().is_client_error() && self.kind != Kind::Opaque {
-            self.ticket.finish(Outcome::Unchanged);
+            self.guard.finish(Outcome::Unchanged);
             return response;
         }
-        // Dropping the ticket leaves the outcome unknown.
+        // Dropping the guard leaves the outcome unknown.
         if !response.status().is_success() || self.kind == Kind::Opaque {
             return response;
         }
@@ -113,7 +114,7 @@ impl Tracked {
                 labels: (kind != Kind::Scale).then_some(object.labels),
             },
         };
-        self.ticket.finish(outcome);
+        self.guard.finish(outcome);
     }
 }
 

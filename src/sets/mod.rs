@@ -14,14 +14,14 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-pub use crate::config::WhenForbidden;
+pub use crate::{cache::Scope, config::WhenForbidden};
 use crate::{
     config::Options,
     upstream::{Discovery, Upstream},
 };
 pub use confine::readings;
 pub use leave::{Destination, OnLeave, WriteGate, WritePermit};
-pub use view::{Members, Scope, View, spelt_resource};
+pub use view::{Members, View, spelt_resource};
 
 #[derive(Clone)]
 pub struct Sets(watch::Receiver<Arc<View>>, Option<WriteGate>);

@@ -1,127 +1,152 @@
 //! Follows the cluster's Namespace objects, for sets that a selector or a pattern gives.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use bytes::BytesMut;
-use http_body_util::BodyExt;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use futures::{StreamExt, stream::BoxStream};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
 use super::view::Directory;
 use crate::{
-    merge::Namespace,
+    backoff::Backoff,
+    cache::{Backing, Cache, Scope, ServedResources, Settings, Target},
+    object::{Event, EventType, Namespace},
     telemetry::metrics::METRICS,
-    upstream::{Body, Upstream},
-    wire::Status,
+    upstream::{Discovery, Upstream},
+    wire::{Codec, Decoded, Encoding, ListOptions, Resource, Status, written},
 };
 
-const LIST_ACCEPT: &str =
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-const WATCH_ACCEPT: &str =
-    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_EVENT_BYTES: usize = 16 << 20;
-const MIN_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(5);
+
+type Events = BoxStream<'static, Decoded>;
 
 #[derive(Clone)]
 pub struct Follower {
     /// Always a whole list, and the events after it. It keeps its last value through an outage.
     pub directory: watch::Receiver<Directory>,
+    /// A cache of its own, so that clients cannot use up its limits.
+    _cache: Arc<Cache>,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Follower {
     /// Fails unless both the list and the watch are allowed.
     pub async fn start(upstream: &Upstream) -> Result<Self, Status> {
-        let (directory, events) = open(upstream).await?;
+        let settings = Settings::defaults().map_err(|error| Status::internal(error.to_string()))?;
+        let cache = Cache::start(
+            settings,
+            ServedResources::new(None, |_| {}),
+            CancellationToken::new(),
+        );
+        let scope = || {
+            Some(Scope {
+                strip_managed_fields: true,
+                ..Scope::whole_cluster()
+            })
+        };
+        let target = cache.target("", &Arc::new(Resource::namespaces()), || Backing {
+            upstream: cache.api_server(upstream.clone(), Discovery::new(upstream.clone())),
+            scope: Box::new(scope),
+            is_stand_in: false,
+        });
+        let (directory, events) = open(&target).await?;
         let (sender, directory) = watch::channel(directory);
-        let task = tokio::spawn(follow(upstream.clone(), events, sender));
+        let task = AbortOnDropHandle::new(tokio::spawn(follow(target, events, sender)));
         Ok(Self {
             directory,
-            _task: Arc::new(AbortOnDropHandle::new(task)),
+            _cache: cache,
+            _task: Arc::new(task),
         })
     }
 }
 
-/// However a watch ends, a new list follows. That is one small read every few minutes, and it
-/// needs no special case for a 410 or a restored etcd.
-async fn follow(upstream: Upstream, mut events: Events, directory: watch::Sender<Directory>) {
-    let mut pause = MIN_PAUSE;
-    let mut failing = false;
+/// The cache hides reconnects. A watch ends only with a 410, and then a new list follows.
+async fn follow(target: Target, mut events: Events, directory: watch::Sender<Directory>) {
     loop {
-        let opened = Instant::now();
-        let mut outcome = events.apply(&directory).await;
-        if opened.elapsed() > MAX_PAUSE {
-            pause = MIN_PAUSE;
+        while let Some(decoded) = events.next().await {
+            if let Decoded::Event(event) = decoded {
+                directory.send_if_modified(|known| apply(known, &event));
+            }
         }
-        events = loop {
-            let mut wait = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-            pause = MAX_PAUSE.min(pause * 2);
-            if let Err(status) = &outcome {
-                METRICS
-                    .upstream_errors
-                    .with_label_values(&["namespaces"])
-                    .inc();
-                wait = wait.max(status.retry_after.unwrap_or_default().min(LIST_TIMEOUT));
+        let (mut backoff, mut failure) = (Backoff::default(), None::<Status>);
+        let listed;
+        (listed, events) = loop {
+            sleep(backoff.next(failure.as_ref().and_then(|status| status.retry_after))).await;
+            let status = match open(&target).await {
+                Ok(opened) => break opened,
+                Err(status) => status,
+            };
+            METRICS
+                .upstream_errors
+                .with_label_values(&["namespaces"])
+                .inc();
+            if failure.is_none() {
+                warn!(
+                    "{}; the sets stay as they are until that works again",
+                    status.message
+                );
             }
-            sleep(wait).await;
-            match open(&upstream).await {
-                Ok((listed, events)) => {
-                    directory.send_replace(listed);
-                    break events;
-                }
-                Err(status) => {
-                    if !std::mem::replace(&mut failing, true) {
-                        warn!(
-                            "{}; the sets stay as they are until that works again",
-                            status.message
-                        );
-                    }
-                    outcome = Err(status);
-                }
-            }
+            failure = Some(status);
         };
-        if std::mem::take(&mut failing) {
+        directory.send_replace(listed);
+        if failure.is_some() {
             info!("following namespaces again");
         }
     }
 }
 
-async fn open(upstream: &Upstream) -> Result<(Directory, Events), Status> {
-    let both = async {
-        let body = get(upstream, "", LIST_ACCEPT)
-            .await?
-            .collect()
-            .await
-            .map_err(cut)?;
-        let list: List = parse(&body.to_bytes())?;
-        let lifetime = Duration::from_secs(fastrand::u64(300..600));
-        let query = form_urlencoded::Serializer::new(String::new())
-            .append_pair("watch", "true")
-            .append_pair("resourceVersion", &list.metadata.resource_version)
-            .append_pair("timeoutSeconds", &lifetime.as_secs().to_string())
-            .finish();
-        let body = get(upstream, &format!("?{query}"), WATCH_ACCEPT).await?;
-        let directory = list
-            .items
-            .into_iter()
-            .flatten()
-            .map(Item::into_entry)
-            .collect();
-        Ok((directory, Events { body, lifetime }))
+async fn open(target: &Target) -> Result<(Directory, Events), Status> {
+    let streaming_list = async {
+        let options = ListOptions {
+            watch: true,
+            allow_bookmarks: true,
+            send_initial_events: Some(true),
+            ..ListOptions::default()
+        };
+        let (offer, reply) = target
+            .watch(
+                &[Encoding::METADATA.into(), Encoding::JSON.into()],
+                &options,
+            )
+            .await?;
+        let codec = Codec::new(&Resource::namespaces(), offer.encoding, false, usize::MAX);
+        let frames = reply.batches.flat_map(futures::stream::iter);
+        let mut events = frames
+            .filter_map(move |frame| std::future::ready(codec.decode_event(&frame).ok()))
+            .boxed();
+        let mut directory = Directory::new();
+        loop {
+            match events.next().await {
+                Some(Decoded::Event(event)) => apply(&mut directory, &event),
+                Some(Decoded::Bookmark(_)) => return Ok((directory, events)),
+                Some(Decoded::Error(_)) | None => {
+                    return Err(Status::unavailable("the list was cut short"));
+                }
+            };
+        }
     };
     let late = |_| Err(Status::timeout("the API server did not answer in time"));
-    timeout(LIST_TIMEOUT, both)
+    timeout(LIST_TIMEOUT, streaming_list)
         .await
         .unwrap_or_else(late)
         .map_err(explain)
+}
+
+/// Tells whether that changed anything.
+fn apply(directory: &mut Directory, event: &Event) -> bool {
+    let name = Namespace::new(event.object.key.name());
+    // Until then a terminating namespace stays, so that controllers can run their finalizers.
+    if event.kind == EventType::Deleted {
+        return directory.remove(&name).is_some();
+    }
+    let Some(object) = written("application/json", &Codec::json_item(&event.object)) else {
+        return false;
+    };
+    directory.insert(name, object.labels.clone()) != Some(object.labels)
 }
 
 fn explain(mut status: Status) -> Status {
@@ -136,119 +161,4 @@ fn explain(mut status: Status) -> Status {
         ),
     };
     status
-}
-
-async fn get(upstream: &Upstream, query: &str, accept: &str) -> Result<Body, Status> {
-    let path = format!("/api/v1/namespaces{query}");
-    let reply = upstream
-        .get(&path, accept)
-        .await
-        .map_err(|error| error.status())?;
-    let (head, body) = reply.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let body = body
-        .collect()
-        .await
-        .map(|body| body.to_bytes())
-        .unwrap_or_default();
-    Err(Status::from_reply(head.status, &head.headers, &body))
-}
-
-fn cut(error: impl std::fmt::Display) -> Status {
-    Status::unavailable(format!("the reply was cut short: {error}"))
-}
-
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Status> {
-    serde_json::from_slice(json).map_err(|_| Status::bad_gateway("the reply is malformed"))
-}
-
-/// An open watch.
-struct Events {
-    body: Body,
-    lifetime: Duration,
-}
-
-impl Events {
-    /// Applies events until the watch ends, or outlives the time that it was asked to take.
-    async fn apply(mut self, directory: &watch::Sender<Directory>) -> Result<(), Status> {
-        let deadline = self.lifetime + LIST_TIMEOUT;
-        let read = async {
-            let mut buffer = BytesMut::new();
-            while let Some(frame) = self.body.frame().await {
-                buffer.extend(frame.map_err(cut)?.into_data());
-                while let Some(end) = memchr::memchr(b'\n', &buffer) {
-                    parse::<Event>(&buffer.split_to(end + 1))?.apply(directory)?;
-                }
-                if buffer.len() > MAX_EVENT_BYTES {
-                    return Err(Status::bad_gateway("an event is too large"));
-                }
-            }
-            Ok(())
-        };
-        timeout(deadline, read).await.unwrap_or(Ok(()))
-    }
-}
-
-#[derive(Deserialize)]
-struct Event {
-    r#type: String,
-    object: Box<RawValue>,
-}
-
-impl Event {
-    fn apply(&self, directory: &watch::Sender<Directory>) -> Result<(), Status> {
-        let object = self.object.get().as_bytes();
-        let entry = || parse(object).map(Item::into_entry);
-        match self.r#type.as_str() {
-            "ADDED" | "MODIFIED" => {
-                let (name, labels) = entry()?;
-                directory
-                    .send_if_modified(|known| known.insert(name, labels.clone()) != Some(labels));
-            }
-            // Until then a terminating namespace stays, so that controllers can run their finalizers.
-            "DELETED" => {
-                let (name, _) = entry()?;
-                directory.send_if_modified(|known| known.remove(&name).is_some());
-            }
-            "BOOKMARK" => {}
-            _ => return Err(Status::from_reply(500_u16, &http::HeaderMap::new(), object)),
-        }
-        Ok(())
-    }
-}
-
-#[derive(Deserialize)]
-struct List {
-    metadata: ListMeta,
-    /// May be null, but a reply without it is no list.
-    #[serde(deserialize_with = "Option::deserialize")]
-    items: Option<Vec<Item>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ListMeta {
-    resource_version: String,
-}
-
-#[derive(Deserialize)]
-struct Item {
-    metadata: ItemMeta,
-}
-
-#[derive(Deserialize)]
-struct ItemMeta {
-    name: String,
-    labels: Option<BTreeMap<String, String>>,
-}
-
-impl Item {
-    fn into_entry(self) -> (Namespace, BTreeMap<String, String>) {
-        (
-            Namespace::new(&self.metadata.name),
-            self.metadata.labels.unwrap_or_default(),
-        )
-    }
 }

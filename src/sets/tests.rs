@@ -13,7 +13,7 @@ use crate::{
         Fallback,
         tests::{Folder, catalog, config, members, resource},
     },
-    merge::Namespace,
+    object::Namespace,
 };
 
 fn view(text: &str) -> View {

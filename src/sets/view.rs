@@ -8,8 +8,9 @@ use std::{
 
 use super::confine;
 use crate::{
+    cache::Scope,
     config::{Catalog, ClusterKind, ClusterKinds, Filter, Pick, Selection, Set, Settings},
-    merge::Namespace,
+    object::Namespace,
     wire::{Path, Resource, Status, all_of},
 };
 
@@ -48,17 +49,6 @@ pub enum Members {
     All {
         except: Arc<BTreeSet<Namespace>>,
     },
-}
-
-/// What a set shows of one namespaced kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Scope {
-    /// For all namespaces this is just [`Namespace::all`], and `field_selector` has the exclusions.
-    pub namespaces: Arc<BTreeSet<Namespace>>,
-    pub label_selector: String,
-    pub field_selector: String,
-    pub strip_managed_fields: bool,
-    pub skip_forbidden: bool,
 }
 
 impl View {
@@ -138,6 +128,7 @@ impl View {
             field_selector: filter.field_selector,
             strip_managed_fields: kind.is_some_and(|kind| kind.strip_managed_fields),
             skip_forbidden: set.skip_forbidden,
+            ..Scope::default()
         })
     }
 

@@ -19,6 +19,7 @@ use tempfile::NamedTempFile;
 pub const KUBECONFIG: &str = "kubeconfig";
 pub const CA_BUNDLE: &str = "ca.crt";
 pub const ADMIN_URL: &str = "admin-url";
+pub const SERVED: &str = "served.json";
 
 /// A folder of its own, so that a pod can mount a volume there that only the sidecar sees.
 const PRIVATE: &str = "private";
@@ -36,6 +37,28 @@ pub struct Folder {
     path: PathBuf,
     restarted: bool,
     _lock: File,
+}
+
+/// A private file for a later process, which must be able to do without it.
+pub struct Note {
+    folder: PathBuf,
+    name: &'static str,
+}
+
+impl Note {
+    /// Empty if it is missing.
+    pub fn read(&self) -> String {
+        fs::read_to_string(self.folder.join(self.name)).unwrap_or_default()
+    }
+
+    /// On failure it is removed, since an outdated one would mislead.
+    pub fn write(&self, text: &str) {
+        if let Err(error) = replace(&self.folder, self.name, text, 0o600) {
+            let path = self.folder.join(self.name);
+            tracing::warn!("cannot write {}: {error}", path.display());
+            let _ = fs::remove_file(path);
+        }
+    }
 }
 
 impl Folder {
@@ -131,6 +154,11 @@ impl Folder {
     pub fn write_private(&self, name: &str, text: &str) -> anyhow::Result<()> {
         replace(&self.path.join(PRIVATE), name, text, 0o600)
             .with_context(|| format!("cannot write {}", self.private_path(name).display()))
+    }
+
+    pub fn note(&self, name: &'static str) -> Note {
+        let folder = self.path.join(PRIVATE);
+        Note { folder, name }
     }
 
     fn private_path(&self, name: &str) -> PathBuf {

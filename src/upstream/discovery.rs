@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Upstream;
-use crate::wire::{Resource, Status};
+use crate::{
+    shared_read::SharedRead,
+    wire::{Resource, Status},
+};
 
 /// An older answer is still used, so that an outage delays nobody, but is asked for again.
 const FRESH_FOR: Duration = Duration::from_secs(30);
@@ -32,8 +35,7 @@ pub struct Discovery {
 struct GroupVersion {
     /// The last good answer, and when it was last checked.
     known: Mutex<Option<(Resources, Instant)>>,
-    /// When the last fetch began, and its outcome. Held during a fetch.
-    fetched: tokio::sync::Mutex<Option<(Instant, Result<Resources, Failure>)>>,
+    fetches: SharedRead<Result<Resources, Failure>>,
 }
 
 #[derive(Clone)]
@@ -131,25 +133,18 @@ impl Discovery {
 
     /// Asks the API server. Calls that wait together share one answer.
     async fn refresh(&self, key: (String, String)) -> Result<Resources, Failure> {
-        let asked = Instant::now();
         let entry = self.versions.entry(key.clone()).or_default().clone();
         let _tidy = Tidy {
             discovery: self,
             key: &key,
         };
-        let mut fetched = entry.fetched.lock().await;
-        if let Some((began, outcome)) = &*fetched
-            && *began > asked
-        {
-            return outcome.clone();
-        }
-        let began = Instant::now();
-        let outcome = self.fetch_resources(&key.0, &key.1).await;
-        if let Ok(resources) = &outcome {
+        let fetch = async {
+            let began = Instant::now();
+            let resources = self.fetch_resources(&key.0, &key.1).await?;
             *entry.known.lock() = (!resources.is_empty()).then(|| (resources.clone(), began));
-        }
-        *fetched = Some((began, outcome.clone()));
-        outcome
+            Ok(resources)
+        };
+        entry.fetches.run(fetch).await
     }
 
     async fn fetch_resources(&self, group: &str, version: &str) -> Result<Resources, Failure> {

@@ -20,6 +20,15 @@ pub struct Offer {
     pub yaml: bool,
 }
 
+impl From<Encoding> for Offer {
+    fn from(encoding: Encoding) -> Self {
+        Self {
+            encoding,
+            yaml: false,
+        }
+    }
+}
+
 /// The offers that `accept` admits, best first and never none.
 ///
 /// Only upstream knows which a kind has, so try each until it does not answer 406.

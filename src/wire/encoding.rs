@@ -1,18 +1,18 @@
 //! The forms in which objects travel, and the media types that name them.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Encoding {
     pub format: Format,
     pub shape: Shape,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Format {
     Json,
     Protobuf,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Shape {
     Object,
     /// PartialObjectMetadata.
@@ -22,14 +22,14 @@ pub enum Shape {
 }
 
 /// A version of the group `meta.k8s.io`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum MetaVersion {
     V1,
     V1Beta1,
 }
 
 /// How much of its object a Table's row carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Include {
     None,
     Metadata,
@@ -50,6 +50,12 @@ impl Encoding {
     pub const JSON: Self = Self {
         format: Format::Json,
         shape: Shape::Object,
+    };
+
+    /// Their metadata alone, as JSON.
+    pub const METADATA: Self = Self {
+        format: Format::Json,
+        shape: Shape::Metadata(MetaVersion::V1),
     };
 
     /// Admits nothing else, so that upstream answers in this encoding or with a 406.

@@ -6,10 +6,29 @@ use super::{
     Cause, ContinueToken, Details, FieldSelector, LabelSelector, Status,
     query::{Query, parse_duration, parse_rv},
 };
-use crate::merge::Rv;
+use crate::object::Rv;
 
 /// Short enough that adding it to an instant cannot overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The parameters that nsmux acts on, and those that cannot change which objects a reply has.
+const KNOWN_PARAMETERS: [&str; 15] = [
+    "allowWatchBookmarks",
+    "continue",
+    "fieldSelector",
+    "includeObject",
+    "labelSelector",
+    "limit",
+    "pretty",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "sendInitialEvents",
+    "timeout",
+    "timeoutSeconds",
+    "watch",
+    "apiVersion",
+    "kind",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ListOptions {
@@ -18,6 +37,8 @@ pub struct ListOptions {
     pub label_selector: String,
     /// Well formed. Only upstream knows whether the kind has these fields.
     pub field_selector: String,
+    /// Any of them could narrow the reply, as `shardSelector` does, so they go upstream as they are.
+    pub other_parameters: Vec<(String, String)>,
     pub resource_version: Version,
     /// Also `Exact` for a list with a limit and a revision, which by an old rule means that.
     pub version_match: Option<Match>,
@@ -85,8 +106,14 @@ impl ListOptions {
             "Exact" if is_revision => Some(Match::Exact),
             _ => (is_revision && limit.is_some() && !watch).then_some(Match::Exact),
         };
+        let others = query
+            .pairs()
+            .filter(|(name, _)| !KNOWN_PARAMETERS.contains(&&**name));
         Ok(Self {
             watch,
+            other_parameters: others
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
             label_selector: labels.trim().into(),
             field_selector: fields.into(),
             resource_version,

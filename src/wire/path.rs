@@ -2,6 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::ListOptions;
+
 /// A path that names a resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Path {
@@ -53,6 +55,11 @@ impl Path {
             subresource: subresource.map(Into::into),
             legacy_watch: verb == "watch",
         })
+    }
+
+    /// Whether a GET of this path with `query` is a watch.
+    pub fn is_watch(&self, query: &str) -> bool {
+        self.legacy_watch || (self.name.is_none() && ListOptions::is_watch(query, false))
     }
 
     /// Whether this is a whole collection at cluster scope, such as `/api/v1/pods`.

@@ -3,18 +3,23 @@
 use std::{borrow::Cow, time::Duration};
 
 use super::Status;
-use crate::merge::Rv;
+use crate::object::Rv;
 
 #[derive(Clone, Copy)]
 pub struct Query<'a>(pub &'a str);
 
 impl<'a> Query<'a> {
-    /// The first value of a key. Go drops a pair that has a semicolon or a broken escape.
-    pub fn get(self, key: &str) -> Option<Cow<'a, str>> {
+    /// Go drops a pair that has a semicolon or a broken escape.
+    pub fn pairs(self) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> {
         self.0
             .split('&')
             .filter(|pair| !pair.contains(';') && pair.split('%').skip(1).all(starts_with_hex))
             .flat_map(|pair| form_urlencoded::parse(pair.as_bytes()))
+    }
+
+    /// The first value of a key.
+    pub fn get(self, key: &str) -> Option<Cow<'a, str>> {
+        self.pairs()
             .find_map(|(name, value)| (name == key).then_some(value))
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::merge::Namespace;
+use crate::object::Namespace;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resource {
@@ -18,6 +18,20 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// As much of it as a list or watch needs.
+    pub fn namespaces() -> Self {
+        Self {
+            version: "v1".into(),
+            plural: "namespaces".into(),
+            kind: "Namespace".into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_namespaces(&self) -> bool {
+        self.group.is_empty() && self.plural == "namespaces"
+    }
+
     /// `v1` or `apps/v1`.
     pub fn api_version(&self) -> String {
         match self.group.as_str() {

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
 use super::Status;
-use crate::merge::{Key, Rv};
+use crate::object::{Key, Rv};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ContinueToken {

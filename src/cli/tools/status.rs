@@ -7,7 +7,7 @@ use super::{
     admin::Admin,
     output::{self, Format, table},
 };
-use crate::{config::names::join, feed::Report, server::StatusPage};
+use crate::{cache::Report, config::names::join, server::StatusPage};
 
 #[derive(Args)]
 pub struct Status {

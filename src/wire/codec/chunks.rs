@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Layout, json, protobuf};
 use crate::{
-    merge::{Object, Rv},
+    object::{Object, Rv},
     wire::{ContinueToken, Format, proto},
 };
 

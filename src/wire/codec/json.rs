@@ -15,7 +15,7 @@ use super::{
     Decoded, Found, FoundList, INITIAL_EVENTS_END, Layout, ListMeta, ListStyle, Written, parse_rv,
 };
 use crate::{
-    merge::{Key, Rv},
+    object::{Key, Rv},
     wire::{
         DecodeError::{self, Malformed},
         Include, Shape, Status,
@@ -33,6 +33,7 @@ struct Metadata<'a> {
     rv: Option<Rv>,
     continue_token: Option<Cow<'a, str>>,
     managed_fields: Option<Range<usize>>,
+    shard_info: Option<Range<usize>>,
 }
 
 fn metadata<'a>(scanner: &mut Scanner<'a>) -> Result<Metadata<'a>, DecodeError> {
@@ -43,6 +44,7 @@ fn metadata<'a>(scanner: &mut Scanner<'a>) -> Result<Metadata<'a>, DecodeError> 
             b"name" => meta.name = scanner.text()?,
             b"resourceVersion" => meta.rv = parse_rv(&scanner.text()?),
             b"continue" => meta.continue_token = Some(scanner.text()?),
+            b"shardInfo" => meta.shard_info = Some(scanner.spanned(Scanner::skip)?.1),
             b"managedFields" => {
                 scanner.skip()?;
                 meta.managed_fields = Some(scanner.member_with_comma(start)?);
@@ -173,6 +175,8 @@ pub fn list(layout: &Layout, body: &[u8]) -> Result<FoundList, DecodeError> {
     if !is_list {
         return Err(Malformed("it is not the kind of list that was asked for"));
     }
+    let shard_info = meta.shard_info.and_then(|span| body.get(span));
+    style.shard_info = shard_info.map(Bytes::copy_from_slice);
     Ok(FoundList {
         style,
         rv: meta.rv,
@@ -330,6 +334,8 @@ pub fn list_ends(layout: &Layout, meta: &ListMeta, is_empty: bool) -> (Vec<u8>, 
         token.map(|token| format!(r#""continue":"{token}""#)),
         meta.remaining
             .map(|count| format!(r#""remainingItemCount":{count}"#)),
+        (style.shard_info.as_ref())
+            .map(|info| format!(r#""shardInfo":{}"#, String::from_utf8_lossy(info))),
     ];
     if style.unstructured {
         fields.sort();

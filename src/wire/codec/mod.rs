@@ -12,7 +12,7 @@ pub use self::chunks::{ListChunks, ListMeta};
 use super::{
     DecodeError, Encoding, Format, Frames, Resource, Shape, Status, query::parse_rv, scan::one_line,
 };
-use crate::merge::{Event, EventType, Key, Object, Rv};
+use crate::object::{Event, EventType, Key, Object, Rv};
 
 /// Marks the bookmark that ends a streaming list.
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
@@ -45,6 +45,8 @@ struct ListStyle {
     /// A Table's column definitions, as a JSON array.
     columns: Option<Bytes>,
     column_count: usize,
+    /// The `shardInfo` by which a client tells that its `shardSelector` was applied.
+    shard_info: Option<Bytes>,
 }
 
 #[derive(Debug)]
@@ -113,6 +115,10 @@ impl Codec {
 
     pub fn encoding(&self) -> Encoding {
         self.0.encoding
+    }
+
+    pub fn is_sharded(&self) -> bool {
+        self.0.list.shard_info.is_some()
     }
 
     /// Each object gets an allocation of its own, so that keeping one does not keep `body`.

@@ -11,7 +11,7 @@ use super::{
     Decoded, Found, FoundList, INITIAL_EVENTS_END, Layout, ListMeta, ListStyle, Written, parse_rv,
 };
 use crate::{
-    merge::{Key, Rv},
+    object::{Key, Rv},
     wire::{
         DecodeError, MetaVersion, Shape, Status,
         frames::LENGTH_BYTES,
@@ -37,6 +37,7 @@ mod list_meta {
     pub const RESOURCE_VERSION: u8 = 2;
     pub const CONTINUE: u8 = 3;
     pub const REMAINING: u8 = 4;
+    pub const SHARD_INFO: u8 = 5;
 }
 
 mod watch_event {
@@ -100,8 +101,12 @@ pub fn list(layout: &Layout, body: &[u8]) -> Result<FoundList, DecodeError> {
             objects.push(layout.keep_item(item(field.bytes()?, layout.strip_managed_fields)?)?);
         }
     }
+    let shard_info = Some(proto::get(meta, list_meta::SHARD_INFO)?).filter(|info| !info.is_empty());
     Ok(FoundList {
-        style: ListStyle::clone(&layout.list),
+        style: ListStyle {
+            shard_info: shard_info.map(Bytes::copy_from_slice),
+            ..layout.list.clone()
+        },
         rv: parse_rv(proto::get_text(meta, list_meta::RESOURCE_VERSION)?),
         more: !proto::get(meta, list_meta::CONTINUE)?.is_empty(),
         objects,
@@ -192,6 +197,9 @@ pub fn list_ends(layout: &Layout, meta: &ListMeta, items_len: usize) -> (Vec<u8>
     proto::put(&mut message, list_meta::CONTINUE, token.unwrap_or_default());
     if let Some(count) = meta.remaining {
         proto::put_number(&mut message, list_meta::REMAINING, count as u64);
+    }
+    if let Some(info) = &layout.list.shard_info {
+        proto::put(&mut message, list_meta::SHARD_INFO, info);
     }
 
     let length = proto::field_len(message.len()) + items_len;

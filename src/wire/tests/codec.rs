@@ -11,7 +11,7 @@ use super::{
     reply,
 };
 use crate::{
-    merge::{EventType, Key, Object, Rv},
+    object::{EventType, Key, Object, Rv},
     wire::{
         Codec, ContinueToken, DecodeError, Decoded, Encoding, Format, Include, ListMeta, Resource,
         Shape, Status, written,

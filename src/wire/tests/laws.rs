@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::{
-    merge::{EventType, Key, Object, Rv},
+    object::{EventType, Key, Object, Rv},
     wire::{
         Codec, ContinueToken, DecodeError, Decoded, Encoding, FieldSelector, Format, Frames,
         Include, LabelSelector, ListMeta, ListOptions, MetaVersion, Path, Resource, Shape, Status,

@@ -13,7 +13,7 @@ use super::{
     reply,
 };
 use crate::{
-    merge::{EventType, Key, Rv},
+    object::{EventType, Key, Rv},
     wire::{Decoded, Encoding, Format, ListMeta},
 };
 

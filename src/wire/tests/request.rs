@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    merge::Rv,
+    object::Rv,
     wire::{
         FieldSelector, Format, Include, LabelSelector, ListOptions, Match, MetaVersion, Path,
         Shape, Version, negotiate,

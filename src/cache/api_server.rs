@@ -1,0 +1,228 @@
+//! Lists and watches of the API server, over HTTP.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{Request, StatusCode, header};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+use super::{
+    budget::Budget,
+    lister_watcher::{At, Events, ListerWatcher, QuerySpec, ReadError, Reading},
+};
+use crate::{
+    object::{Namespace, Rv, Source},
+    upstream::{self, Body, Discovery, Identity, Upstream},
+    wire::{Codec, Decoded, Frames, List, Status, all_of},
+};
+
+/// HTTP/1.1 has no pings, so there a watch must end by itself well within 45 s, and silence
+/// beyond that means a dead connection.
+const HTTP1_WATCH: Duration = Duration::from_secs(33);
+const HTTP1_SILENCE: Duration = Duration::from_secs(40);
+/// Pings find a dead HTTP/2 connection. This finds one dead request.
+const HTTP2_SILENCE: Duration = Duration::from_secs(130);
+const LONGEST_ERROR: usize = 64 * 1024;
+
+pub struct ApiServer {
+    pub upstream: Upstream,
+    /// Told of a 404, since the kind may be gone.
+    pub discovery: Discovery,
+    /// Charged for a reply while it is read.
+    pub bytes: Arc<Budget>,
+}
+
+impl ListerWatcher for ApiServer {
+    fn list<'a>(
+        &'a self,
+        spec: &'a QuerySpec,
+        source: &'a Source,
+        at: At,
+        limit: Option<usize>,
+    ) -> Reading<'a, List> {
+        let mut parameters = Vec::from_iter(limit.map(|limit| ("limit", limit.to_string())));
+        if let At::Exactly(rv) | At::NotOlderThan(rv) = at {
+            let rule = if at == At::Exactly(rv) {
+                "Exact"
+            } else {
+                "NotOlderThan"
+            };
+            parameters.push(("resourceVersion", rv.to_string()));
+            parameters.push(("resourceVersionMatch", rule.into()));
+        }
+        Box::pin(async move {
+            let body = self
+                .open(spec, &uri(spec, source, &parameters), false)
+                .await?;
+            let bytes = self.read(body).await?;
+            spec.codec
+                .decode_list(&bytes)
+                .map_err(ReadError::Unreadable)
+        })
+    }
+
+    fn watch<'a>(
+        &'a self,
+        spec: &'a QuerySpec,
+        source: &'a Source,
+        from: Rv,
+        timeout: Duration,
+    ) -> Reading<'a, Events> {
+        let parameters = [
+            ("watch", "true".into()),
+            ("allowWatchBookmarks", "true".into()),
+            ("resourceVersion", from.to_string()),
+            ("timeoutSeconds", timeout.as_secs().max(1).to_string()),
+        ];
+        Box::pin(async move { self.watch_path(spec, &uri(spec, source, &parameters)).await })
+    }
+
+    fn longest_watch(&self) -> Duration {
+        if self.upstream.speaks_http2() {
+            Duration::MAX
+        } else {
+            HTTP1_WATCH
+        }
+    }
+}
+
+impl ApiServer {
+    /// The body of a successful GET.
+    pub async fn get_path(&self, spec: &QuerySpec, path: &str) -> Result<Vec<u8>, ReadError> {
+        self.read(self.open(spec, path, false).await?).await
+    }
+
+    pub async fn watch_path(&self, spec: &QuerySpec, path: &str) -> Result<Events, ReadError> {
+        let reading = (
+            self.open(spec, path, true).await?,
+            spec.codec.frames(),
+            spec.codec.clone(),
+        );
+        let events = stream::unfold(reading, async |(mut body, mut frames, codec)| {
+            let event = next_event(&mut body, &mut frames, &codec)
+                .await
+                .transpose()?;
+            Some((event, (body, frames, codec)))
+        });
+        Ok(events.boxed())
+    }
+
+    async fn open(&self, spec: &QuerySpec, path: &str, watch: bool) -> Result<Body, ReadError> {
+        let request = Request::get(path)
+            .header(header::ACCEPT, spec.codec.encoding().upstream_accept(watch))
+            .header(header::ACCEPT_ENCODING, "identity")
+            .body(upstream::empty())
+            .map_err(|error| {
+                ReadError::Rejected(Status::bad_request(format!(
+                    "the request cannot be sent upstream: {error}"
+                )))
+            })?;
+        let response = self
+            .in_time(self.upstream.send(Identity::Own, request))
+            .await?;
+        let (head, body) = response
+            .map_err(|error| ReadError::Lost(error.status()))?
+            .into_parts();
+        if head.status == StatusCode::OK {
+            return Ok(body);
+        }
+        // Namespaces are also read by name, and that kind never goes.
+        if head.status == StatusCode::NOT_FOUND && !spec.resource.is_namespaces() {
+            self.discovery
+                .forget(&spec.resource.group, &spec.resource.version);
+        }
+        let text = self.in_time(upstream::read(body, LONGEST_ERROR)).await?;
+        Err(ReadError::Rejected(Status::from_reply(
+            head.status,
+            &head.headers,
+            &text.unwrap_or_default(),
+        )))
+    }
+
+    async fn read(&self, mut body: Body) -> Result<Vec<u8>, ReadError> {
+        let (mut bytes, mut charge) = (Vec::new(), self.bytes.no_charge());
+        while let Some(chunk) = self.in_time(next_chunk(&mut body)).await?? {
+            charge
+                .resize(bytes.len() + chunk.len())
+                .map_err(ReadError::OverBudget)?;
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, ReadError> {
+        let silence = if self.upstream.speaks_http2() {
+            HTTP2_SILENCE
+        } else {
+            HTTP1_SILENCE
+        };
+        let silent = |_| {
+            Status::unavailable(format!(
+                "the API server was silent for {} s",
+                silence.as_secs()
+            ))
+        };
+        timeout(silence, step)
+            .await
+            .map_err(silent)
+            .map_err(ReadError::Lost)
+    }
+}
+
+fn uri(spec: &QuerySpec, source: &Source, parameters: &[(&str, String)]) -> String {
+    let (namespace, name) = match source {
+        Source::Namespace(namespace) => (namespace.clone(), String::new()),
+        Source::Name(name) => (Namespace::all(), format!("metadata.name={name}")),
+    };
+    let selectors = [
+        ("labelSelector", spec.label_selector.clone()),
+        (
+            "fieldSelector",
+            all_of([name.as_str(), &spec.field_selector]),
+        ),
+    ];
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(parameters)
+        .extend_pairs(
+            selectors
+                .iter()
+                .filter(|(_, selector)| !selector.is_empty()),
+        )
+        .extend_pairs(spec.codec.encoding().upstream_query())
+        .extend_pairs(&spec.other_parameters)
+        .finish();
+    format!("{}?{query}", spec.resource.path(&namespace))
+}
+
+async fn next_event(
+    body: &mut Body,
+    frames: &mut Frames,
+    codec: &Codec,
+) -> Result<Option<Decoded>, ReadError> {
+    loop {
+        if let Some(frame) = frames.next().map_err(ReadError::Unreadable)? {
+            return codec
+                .decode_event(&frame)
+                .map(Some)
+                .map_err(ReadError::Unreadable);
+        }
+        match next_chunk(body).await? {
+            Some(chunk) => frames.push(chunk),
+            None if frames.finish().is_ok() => return Ok(None),
+            None => {
+                return Err(ReadError::Lost(Status::bad_gateway(
+                    "the stream ended inside an event",
+                )));
+            }
+        }
+    }
+}
+
+async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, ReadError> {
+    let broken =
+        |error| ReadError::Lost(Status::unavailable(format!("the reply broke off: {error}")));
+    let frame = body.frame().await.transpose().map_err(broken)?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}

@@ -1,0 +1,61 @@
+//! What all the resources of one cache share.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{budget::Budget, options::Settings, pages::Pages, served::ServedResources};
+use crate::{config::limits::Limits, merge::Rules};
+
+pub struct Context {
+    pub rules: Rules,
+    pub limits: Limits,
+    pub served: ServedResources,
+    /// Ends watches cleanly.
+    pub shutdown: CancellationToken,
+    pub bytes: Arc<Budget>,
+    pub feeds: Arc<Budget>,
+    pub watchers: Arc<Budget>,
+    pub pages: Pages,
+    serial: AtomicU64,
+}
+
+impl Context {
+    pub fn new(
+        Settings { rules, limits }: Settings,
+        served: ServedResources,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let bytes = Budget::bytes(limits.max_cache_bytes);
+        Self {
+            feeds: Budget::feeds(limits.max_feeds),
+            watchers: Budget::watchers(limits.max_watchers),
+            pages: Pages::new(limits.max_snapshots, bytes.clone()),
+            serial: AtomicU64::new(0),
+            rules,
+            limits,
+            served,
+            shutdown,
+            bytes,
+        }
+    }
+
+    /// What a journal must shrink to while memory is short. Old events are worth less than room
+    /// for objects and lists, so the journals then share a quarter of the cache.
+    pub fn journal_ration(&self) -> Option<usize> {
+        let share = || self.limits.max_cache_bytes / 4 / self.feeds.used().max(1);
+        self.bytes.is_running_short().then(share)
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.serial.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
+/// The time for the merge core. It is tokio's, which a test can pause.
+pub fn now() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
+}

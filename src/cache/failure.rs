@@ -1,0 +1,129 @@
+//! Why a merged request cannot be answered, in words for the client.
+
+use std::time::Duration;
+
+use super::lister_watcher::ReadError;
+use crate::{
+    object::Source,
+    telemetry::metrics::{Limit, METRICS},
+    wire::{DecodeError, Details, Resource, Status},
+};
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub status: Status,
+    /// The source that answered 403, if one did.
+    pub forbidden: Option<Box<Source>>,
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self {
+            status,
+            forbidden: None,
+        }
+    }
+}
+
+impl Failure {
+    /// Words the failure of one upstream read, and counts it.
+    pub fn of_read(verb: &str, resource: &Resource, source: &Source, error: ReadError) -> Self {
+        let bad_gateway = Status::bad_gateway;
+        let (kind, mut status) = match error {
+            ReadError::OverBudget(status) => return status.into(),
+            ReadError::Lost(status) => ("connection", status),
+            ReadError::Unreadable(error) => {
+                if matches!(error, DecodeError::TooLarge { .. }) {
+                    Limit::ObjectBytes.hit();
+                }
+                (
+                    "unreadable",
+                    bad_gateway(format!("the reply cannot be used: {error}")),
+                )
+            }
+            ReadError::Rejected(status) => match status.code {
+                // Negotiation is no fault, and neither is compaction until it ends a feed.
+                406 | 410 => return status.into(),
+                // About the request, not the source: the client must get the API server's own words.
+                code @ (400 | 404 | 405 | 422 | 504) => {
+                    count_error(match code {
+                        404 => "not_found",
+                        504 => "server",
+                        _ => "rejected",
+                    });
+                    return status.into();
+                }
+                // The client's credentials are fine, and a 401 would tell it otherwise.
+                401 => (
+                    "unauthorized",
+                    bad_gateway("the API server rejected nsmux's credentials".into()),
+                ),
+                403 => (
+                    "forbidden",
+                    status.with_details(Details {
+                        group: resource.group.clone(),
+                        kind: resource.plural.clone(),
+                        ..Details::default()
+                    }),
+                ),
+                429 => ("throttled", status),
+                500.. => ("server", status),
+                code => (
+                    "rejected",
+                    bad_gateway(format!(
+                        "the API server answered {code}: {}",
+                        status.message
+                    )),
+                ),
+            },
+        };
+        count_error(kind);
+        let place = match source {
+            Source::Name(name) => format!(" named \"{name}\""),
+            _ if !resource.namespaced => String::new(),
+            _ if source.is_all() => " in all namespaces".into(),
+            Source::Namespace(namespace) => format!(" in namespace \"{namespace}\""),
+        };
+        status.message = format!("nsmux cannot {verb} {resource}{place}: {}", status.message);
+        Self {
+            forbidden: (status.code == 403).then(|| source.clone().into()),
+            status,
+        }
+    }
+
+    pub fn try_again(reason: &str) -> Self {
+        let status = Status::unavailable(format!("nsmux: {reason}; try again"));
+        status.with_retry_after(Duration::from_secs(1)).into()
+    }
+
+    pub fn unwatchable(resource: &Resource) -> Self {
+        let message = format!("nsmux cannot watch {resource}: its lists have no resourceVersion");
+        Status::method_not_allowed(message).into()
+    }
+
+    pub fn is_expired(&self) -> bool {
+        self.status.code == 410
+    }
+}
+
+pub fn count_error(kind: &str) {
+    METRICS.upstream_errors.with_label_values(&[kind]).inc();
+}
+
+/// Names as many sources as a header has room for. `None` if there are none.
+pub fn name_some(mut sources: impl Iterator<Item = Source>) -> Option<String> {
+    const NAMED: usize = 10;
+    let name = |source: Source| {
+        if source.is_all() {
+            "all namespaces".into()
+        } else {
+            source.to_string()
+        }
+    };
+    let names: Vec<_> = sources.by_ref().take(NAMED).map(name).collect();
+    match sources.count() {
+        _ if names.is_empty() => None,
+        0 => Some(names.join(", ")),
+        more => Some(format!("{} and {more} more", names.join(", "))),
+    }
+}

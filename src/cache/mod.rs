@@ -1,0 +1,56 @@
+//! The cache: lists and watches at cluster scope, merged from the reads of a [`ListerWatcher`].
+//!
+//! | To learn | Read |
+//! |---|---|
+//! | when a reply comes from memory | `plan` |
+//! | how a list is read at one revision | `reads`, `snapshot` |
+//! | how upstream watches are kept open | `reflector`, `progress` |
+//! | what a 403 leads to | `forbidden` |
+//! | what a set change does | `membership` |
+//! | who may touch the state | `resource` |
+
+mod api_server;
+mod budget;
+mod context;
+mod failure;
+mod feed_handle;
+mod forbidden;
+mod list;
+mod lister_watcher;
+mod membership;
+mod notifier;
+mod options;
+mod pages;
+mod plan;
+mod progress;
+mod queries;
+mod query;
+mod reader;
+mod reads;
+mod reflector;
+mod registry;
+mod report;
+mod resource;
+mod revision;
+mod scope;
+mod served;
+mod snapshot;
+mod start;
+mod state;
+mod supervisor;
+mod target;
+mod upstream_watch;
+mod watch;
+mod watcher;
+
+pub use api_server::ApiServer;
+pub use forbidden::may;
+pub use lister_watcher::{At, Events, ListerWatcher, QuerySpec, ReadError, Reading};
+pub use options::{Options, Settings};
+pub use registry::{Cache, WriteGuard};
+pub use report::{Report, SetReport};
+pub use resource::Backing;
+pub use scope::Scope;
+pub use served::ServedResources;
+pub use target::Target;
+pub use watcher::expired;

@@ -1,0 +1,69 @@
+//! Snapshots held between the pages of a list.
+//!
+//! A continue token names a revision, so a snapshot that is no longer here can be read again.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{budget::Budget, snapshot::Listed};
+use crate::{
+    merge::LIST_PATIENCE,
+    object::Rv,
+    telemetry::metrics::{Limit, METRICS},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PageKey {
+    pub query: u64,
+    pub members: u64,
+    pub rv: Rv,
+}
+
+pub struct Pages {
+    most: usize,
+    bytes: Arc<Budget>,
+    held: Mutex<BTreeMap<PageKey, (Arc<Listed>, Instant)>>,
+}
+
+impl Pages {
+    pub fn new(most: usize, bytes: Arc<Budget>) -> Self {
+        Self {
+            most,
+            bytes,
+            held: Mutex::default(),
+        }
+    }
+
+    pub fn get(&self, key: PageKey) -> Option<Arc<Listed>> {
+        self.held.lock().get(&key).map(|(listed, _)| listed.clone())
+    }
+
+    /// At a limit the longest unused makes room: clients often abandon a list after one page.
+    pub fn hold(&self, key: PageKey, listed: Arc<Listed>) {
+        self.change(|held| {
+            held.insert(key, (listed, Instant::now()));
+            while (held.len() > self.most || (held.len() > 1 && self.bytes.is_running_short()))
+                && let Some((&oldest, _)) = held.iter().min_by_key(|(_, (_, used))| *used)
+            {
+                Limit::Snapshots.hit();
+                held.remove(&oldest);
+            }
+        });
+    }
+
+    pub fn release(&self, key: PageKey) {
+        self.change(|held| drop(held.remove(&key)));
+    }
+
+    pub fn sweep(&self) {
+        self.change(|held| held.retain(|_, (_, used)| used.elapsed() < LIST_PATIENCE));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut BTreeMap<PageKey, (Arc<Listed>, Instant)>)) {
+        let mut held = self.held.lock();
+        change(&mut held);
+        METRICS.snapshots.set(held.len() as i64);
+    }
+}

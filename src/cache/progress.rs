@@ -1,0 +1,177 @@
+//! Gets proof of how far a quiet source has come, while its upstream watch is open.
+//!
+//! Silence proves nothing, and kinds without a watch cache, such as Events, never send a bookmark.
+//! What is left is a list that equals what the feed holds.
+
+use std::{future::pending, time::Duration};
+
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::{
+    context::now,
+    failure::Failure,
+    lister_watcher::At,
+    reader::OpenWatch,
+    upstream_watch::{Ending, FeedSource, lifetime},
+};
+use crate::{backoff::Backoff, object::Rv, wire::Encoding};
+
+/// A watch gets a bookmark two seconds before its timeout, if at all. A shorter one gets none.
+const SHORT_WATCH: Duration = Duration::from_secs(3);
+const BOOKMARK_WAIT: Duration = Duration::from_millis(1500);
+/// Longer than the minute between the bookmarks of a watch cache.
+const QUIET: Duration = Duration::from_secs(75);
+/// How long a watch gets to bring what a list has shown it to lack.
+const CATCH_UP: Duration = Duration::from_secs(15);
+const LONGEST_OVERLAP: Duration = Duration::from_secs(10);
+
+/// Gets proof whenever something waits for the source.
+pub async fn prove_on_demand(source: &FeedSource) -> Ending {
+    loop {
+        let asked = source.feed.progress_awaited.notified();
+        match awaited(source) {
+            Some(rv) => Box::pin(prove(source, rv)).await,
+            None => asked.await,
+        }
+    }
+}
+
+/// Gets proof for a source that stays quiet, so that a watch can still resume after etcd has
+/// compacted. Returns if lists show that the watch has stopped bringing changes.
+pub async fn prove_when_quiet(source: &FeedSource) -> Ending {
+    let mut differed = false;
+    loop {
+        let before = source.resume_rv();
+        sleep(if differed { CATCH_UP } else { QUIET }).await;
+        let is_quiet = || source.resume_rv() == before;
+        let differs = is_quiet()
+            && matches!(Box::pin(prove_by_list(source, At::Latest)).await, Ok(false))
+            && is_quiet();
+        if differs && differed {
+            return Ending::Broken(source.lost("the watch fell silent while objects changed"));
+        }
+        differed = differs;
+    }
+}
+
+/// Opens the next watch before the present one `ends`, unless a last bookmark will make that safe.
+/// If the history is compacted by then, a list can still bridge it while no event can get lost.
+pub async fn open_successor(
+    source: &FeedSource,
+    ends: Instant,
+    timeout: Duration,
+    successor: &mut Option<OpenWatch>,
+) -> Ending {
+    sleep_until(ends - LONGEST_OVERLAP.min(timeout / 2)).await;
+    if source.cache.with(|state| state.has_bookmarks) {
+        return pending().await;
+    }
+    let mut backoff = Backoff::default();
+    let overlap = async {
+        loop {
+            let ending = match source.open(lifetime(&source.cache)).await {
+                Ok(watch) => source.pump(successor.insert(watch), Rv::MAX).await,
+                Err(ending) => ending,
+            };
+            *successor = None;
+            let mut retry_after = None;
+            if let Ending::Rejected(failure) = ending {
+                // The present watch outlives the right to it, and must not be read any longer.
+                if failure.forbidden.is_some() {
+                    return Ending::Rejected(failure);
+                }
+                if failure.is_expired()
+                    && matches!(prove_by_list(source, At::Latest).await, Ok(true))
+                    && skip_to_listed(source)
+                {
+                    continue;
+                }
+                retry_after = failure.status.retry_after;
+            }
+            sleep(backoff.next(retry_after)).await;
+        }
+    };
+    Box::pin(overlap).await
+}
+
+/// Gives up the history before the last list that proved the source complete, if there is one.
+pub fn skip_to_listed(source: &FeedSource) -> bool {
+    source.cache.update_feed(source.feed.id, |feed| {
+        Ok(feed.skip_to_listed(&source.source))
+    }) == Some(true)
+}
+
+fn awaited(source: &FeedSource) -> Option<Rv> {
+    source
+        .cache
+        .with_feed(source.feed.id, |feed| feed.awaited(&source.source))?
+}
+
+/// A second watch brings whatever the first is slow with, and then a bookmark if the kind has any.
+/// Failures are for the first watch to find and report.
+async fn prove(source: &FeedSource, rv: Rv) {
+    let deadline = Instant::now() + BOOKMARK_WAIT;
+    let short_watch = async {
+        match source.open(SHORT_WATCH).await {
+            Ok(mut watch) => source.pump(&mut watch, rv).await,
+            Err(ending) => ending,
+        }
+    };
+    let failure = match timeout_at(deadline, short_watch).await {
+        Ok(Ending::Rejected(failure)) if !failure.is_expired() => Some(failure),
+        Ok(Ending::Rejected(_)) | Err(_) => match awaited(source) {
+            Some(rv) => prove_by_list(source, At::Exactly(rv)).await.err(),
+            None => None,
+        },
+        Ok(_) => None,
+    };
+    if let Some(failure) = failure {
+        sleep(
+            failure
+                .status
+                .retry_after
+                .unwrap_or_default()
+                .max(SHORT_WATCH),
+        )
+        .await;
+    } else if source.cache.with_feed(source.feed.id, |feed| {
+        feed.complete_rv(&source.source) < Some(rv)
+    }) == Some(true)
+    {
+        sleep_until(deadline).await;
+    }
+}
+
+/// Tells whether a list equals what the feed holds of the source.
+async fn prove_by_list(source: &FeedSource, mut at: At) -> Result<bool, Failure> {
+    let FeedSource {
+        cache,
+        feed,
+        source,
+    } = source;
+    let held = cache.with_feed(feed.id, |feed| feed.versions(source).len());
+    let limit = Some(held.unwrap_or_default() + 1);
+    let own = &feed.query.reader;
+    // Names and resourceVersions are all that is compared.
+    let mut reader = &own.in_encoding(Encoding::METADATA);
+    let list = loop {
+        match reader.first_page(source, at, limit).await {
+            Err(failure) if failure.status.code == 406 && !std::ptr::eq(reader, own) => {
+                reader = own
+            }
+            // Compacted, ahead of the watch cache, or a server without exact lists.
+            Err(failure)
+                if at != At::Latest && matches!(failure.status.code, 400 | 410 | 422 | 504) =>
+            {
+                at = At::Latest
+            }
+            other => break other?,
+        }
+    };
+    let Some(rv) = list.rv.filter(|_| !list.more) else {
+        return Ok(false);
+    };
+    Ok(cache.update_feed(feed.id, |feed| {
+        Ok(feed.handle_list(source, rv, &list.objects, now()))
+    }) == Some(true))
+}

@@ -1,0 +1,101 @@
+//! One query: a resource in one encoding, with one client's selectors.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, OnceLock, atomic::AtomicU64},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{failure::Failure, reader::Reader, snapshot::Listed};
+use crate::{
+    merge::{Filter, QueryId, ReadGeneration},
+    shared_read::SharedRead,
+    wire::{FieldSelector, LabelSelector},
+};
+
+pub struct Query {
+    pub id: QueryId,
+    /// Unique in the process, which `id` is not.
+    pub serial: u64,
+    pub reader: Reader,
+    pub fresh_reads: SharedRead<Result<Fresh, Failure>>,
+    pub feed_starts: SharedRead<Result<(), Failure>>,
+    /// Kept for a moment, since the watch that follows a list can start its feed from it.
+    pub last_list: Mutex<Option<(Fresh, Instant)>>,
+    /// The highest resourceVersion from which a watch was refused.
+    pub refused: AtomicU64,
+    /// What requests that still hold a closed query are told.
+    pub closed: OnceLock<Failure>,
+    /// How many guards there are, and when the last was dropped.
+    usage: Mutex<(usize, Instant)>,
+}
+
+/// A snapshot of the cluster as it was at some moment after `began`.
+#[derive(Clone)]
+pub struct Fresh {
+    pub listed: Arc<Listed>,
+    pub generation: ReadGeneration,
+    pub began: std::time::Instant,
+}
+
+/// Keeps a query from being dropped as idle.
+pub struct QueryGuard(Arc<Query>);
+
+impl Query {
+    pub fn new(id: QueryId, serial: u64, reader: Reader) -> Self {
+        Self {
+            id,
+            serial,
+            reader,
+            fresh_reads: SharedRead::default(),
+            feed_starts: SharedRead::default(),
+            last_list: Mutex::default(),
+            refused: AtomicU64::new(0),
+            closed: OnceLock::new(),
+            usage: Mutex::new((0, Instant::now())),
+        }
+    }
+
+    pub fn guard(self: &Arc<Self>) -> QueryGuard {
+        self.usage.lock().0 += 1;
+        QueryGuard(self.clone())
+    }
+
+    pub fn idle_for(&self) -> Duration {
+        match *self.usage.lock() {
+            (0, last_used) => last_used.elapsed(),
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+/// Tells from a write's reply whether the reader's query selects the object.
+pub fn filter(reader: &Reader) -> Filter {
+    let labels = LabelSelector::parse(&reader.spec.label_selector).ok();
+    let fields = FieldSelector::parse(&reader.spec.field_selector).ok();
+    let fields = fields.filter(|_| reader.spec.other_parameters.is_empty());
+    Arc::new(move |key, object_labels| {
+        if !labels.as_ref()?.matches(object_labels) {
+            return Some(false);
+        }
+        fields.as_ref()?.matches_key(key.namespace(), key.name())
+    })
+}
+
+impl Deref for QueryGuard {
+    type Target = Arc<Query>;
+
+    fn deref(&self) -> &Arc<Query> {
+        &self.0
+    }
+}
+
+impl Drop for QueryGuard {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        *usage = (usage.0 - 1, Instant::now());
+    }
+}

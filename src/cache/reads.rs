@@ -1,0 +1,236 @@
+//! Gets a query's objects as the plan says: from memory, fresh, or at an exact revision.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    context::now,
+    failure::Failure,
+    forbidden,
+    lister_watcher::At,
+    plan::{Facts, Need, Plan, plan},
+    query::{Fresh, Query},
+    resource::ResourceCache,
+    revision::{self, Later, PATIENCE, REVISION_POLL},
+    snapshot::{Listed, WhenBehind},
+    state::State,
+};
+use crate::{
+    merge::{Cursor, FeedId, Gone, ReadGeneration},
+    object::{Rv, Source},
+    wire::Shape,
+};
+
+/// A plan that has no more to wait for.
+pub enum Step<T> {
+    Memory(T),
+    Fresh(Rv),
+    Exact(Rv),
+    Expired(Gone),
+}
+
+/// Plans until there is no more to wait for. What comes from memory is taken under the same lock.
+pub async fn decide<T>(
+    cache: &ResourceCache,
+    query: &Query,
+    need: Need,
+    take: impl Fn(&mut State, FeedId, &Facts) -> Option<T>,
+) -> Result<Step<T>, Failure> {
+    let arrived = now();
+    let look = |state: &mut State| {
+        let facts = Facts {
+            query: query.id,
+            arrived,
+            now: now(),
+            is_table: is_table(query),
+            is_cut_off: state
+                .running_for(query.id)
+                .is_some_and(|feed| !feed.troubles.is_empty()),
+            refused: Rv(query.refused.load(Ordering::Relaxed)),
+            safe_start: match need {
+                Need::Changes(from) => state.safe_start(Some(query.id), from, &Source::all()),
+                _ => None,
+            },
+        };
+        match plan(&state.index, need, &facts) {
+            Plan::Wait(until) => Err(Later(until)),
+            Plan::Memory(feed) => take(state, feed, &facts)
+                .map(Step::Memory)
+                .ok_or(Later(None)),
+            Plan::Fresh(oldest) => Ok(Step::Fresh(oldest)),
+            Plan::Exact(rv) => Ok(Step::Exact(rv)),
+            Plan::Expired(cause) => Ok(Step::Expired(cause)),
+        }
+    };
+    revision::when_ready(cache, query, look).await
+}
+
+pub fn is_table(query: &Query) -> bool {
+    matches!(
+        query.reader.spec.codec.encoding().shape,
+        Shape::Table { .. }
+    )
+}
+
+/// The feed's store as a list, and the cursor that follows it. Pass the list to [`hand_out`].
+pub fn take_store(state: &mut State, feed: FeedId, as_events: bool) -> Option<(Listed, Cursor)> {
+    let handle = &state.running.get(&feed)?.handle;
+    let (snapshot, cursor) = state.index.list_from_store(feed, as_events)?;
+    let empty = Listed::empty(&handle.query.reader, handle.codec(), Some(snapshot.rv));
+    Some((Listed { snapshot, ..empty }, cursor))
+}
+
+/// Readies a list from memory for a client.
+pub fn hand_out(cache: &ResourceCache, stored: Listed) -> Result<Arc<Listed>, Failure> {
+    stored.charge_index_only()?;
+    cache.note_served(false);
+    Ok(Arc::new(stored))
+}
+
+/// The texts of a reply's Warning headers. `feed` is given if the reply comes from it.
+pub fn warnings(cache: &ResourceCache, feed: Option<FeedId>) -> Vec<String> {
+    cache.with(|state| {
+        let stale = feed.and_then(|id| state.running.get(&id)?.warning());
+        forbidden::skip_warning(state)
+            .into_iter()
+            .chain(stale)
+            .collect()
+    })
+}
+
+/// A fresh snapshot that is not older than `oldest`, recorded as handed out. The flag tells
+/// whether a watch from it will be accepted, which is so unless the cluster stands still.
+pub async fn fresh(
+    cache: &ResourceCache,
+    query: &Query,
+    oldest: Rv,
+) -> Result<(Fresh, bool), Failure> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline + PATIENCE {
+        let fresh = query
+            .fresh_reads
+            .run(Box::pin(read_latest(cache, query)))
+            .await?;
+        let Some(rv) = fresh.listed.rv() else {
+            return Ok((fresh, false));
+        };
+        let (watchable, recorded) = cache.with(|state| {
+            let watchable = rv >= state.index.oldest_resumable_rv(query.id);
+            let wanted = rv >= oldest && (watchable || Instant::now() >= deadline);
+            let snapshot = &fresh.listed.snapshot;
+            (
+                watchable,
+                wanted
+                    && state
+                        .index
+                        .record_list(query.id, &fresh.generation, snapshot, now()),
+            )
+        });
+        if recorded {
+            return Ok((fresh, watchable));
+        } else if rv < oldest {
+            // Upstream waits a moment for that revision, and words the refusal.
+            revision::any_first_page(query, &fresh.generation, At::NotOlderThan(oldest)).await?;
+        } else if !watchable && Instant::now() < deadline {
+            revision::await_resumable(cache, query, deadline).await?;
+            continue;
+        }
+        sleep(REVISION_POLL / 10).await;
+    }
+    Err(unsteady())
+}
+
+pub fn unsteady() -> Failure {
+    Failure::try_again("no steady snapshot could be read, as the set kept changing")
+}
+
+/// The snapshot at exactly `rv`, as far as the kind can be listed so.
+pub async fn exact(
+    query: &Query,
+    generation: &ReadGeneration,
+    rv: Rv,
+    when_behind: WhenBehind,
+) -> Result<Arc<Listed>, Failure> {
+    if generation.members.is_empty() {
+        // No list is made that would show `rv` to lie in the future.
+        revision::any_first_page(query, generation, At::NotOlderThan(rv)).await?;
+    }
+    let (reader, sources) = (&query.reader, generation.members.iter().cloned().collect());
+    let empty = Listed::empty(reader, reader.spec.codec.clone(), Some(rv));
+    Ok(Arc::new(empty.join(reader, sources, when_behind).await?))
+}
+
+/// Shows a fresh snapshot to the query's feed, so that later cached reads need none.
+pub fn compare_with_feed(cache: &ResourceCache, query: &Query, fresh: &Fresh) {
+    if cache.context.rules.cached_reads {
+        cache.update(|State { index, .. }| {
+            let id = index
+                .feed_of(query.id)
+                .filter(|_| index.is_current(&fresh.generation));
+            if let Some(feed) = id.and_then(|id| index.feed_mut(id)) {
+                feed.compare(&fresh.listed.snapshot, fresh.began, now());
+            }
+        });
+    }
+}
+
+async fn read_latest(cache: &ResourceCache, query: &Query) -> Result<Fresh, Failure> {
+    *query.last_list.lock() = None;
+    let (began, mut retries) = (now(), 0..2);
+    loop {
+        let generation = revision::generation(cache, query).await?;
+        match join_latest(cache, query, &generation).await {
+            // The revision was compacted between the first source and a later one.
+            Err(failure) if failure.is_expired() && retries.next().is_some() => {}
+            listed => {
+                let listed = Arc::new(listed?);
+                let fresh = Fresh {
+                    listed,
+                    generation,
+                    began,
+                };
+                *query.last_list.lock() = Some((fresh.clone(), Instant::now()));
+                return Ok(fresh);
+            }
+        }
+    }
+}
+
+/// Only the first source's read pays for consistency. The others follow at its revision.
+async fn join_latest(
+    cache: &ResourceCache,
+    query: &Query,
+    generation: &ReadGeneration,
+) -> Result<Listed, Failure> {
+    let (reader, members) = (&query.reader, &generation.members);
+    // The revision of a reply with objects is the more trustworthy: see `revision::read_latest`.
+    let had_objects = cache.with(|state| state.first_source.clone());
+    let Some(first) = had_objects
+        .and_then(|it| members.get(&it))
+        .or(members.first())
+    else {
+        let (revision, codec) = revision::read_revision(cache, query, generation).await?;
+        return Ok(Listed::empty(reader, codec, revision));
+    };
+    let read = || reader.list(first, At::Latest);
+    let listed = Listed::from_first(
+        reader,
+        revision::read_latest(cache, generation, read, |(list, _)| list).await?,
+    );
+    let was_empty = listed.snapshot.objects.is_empty();
+    let others = members
+        .iter()
+        .filter(|source| *source != first)
+        .cloned()
+        .collect();
+    let listed = listed.join(reader, others, WhenBehind::ReadLatest).await?;
+    if let Some(object) = listed.snapshot.objects.first().filter(|_| was_empty) {
+        let source = members
+            .iter()
+            .find(|source| source.holds(&object.key))
+            .cloned();
+        cache.with(|state| state.first_source = source);
+    }
+    Ok(listed)
+}

@@ -1,0 +1,112 @@
+//! Starts a query's feed: a snapshot, and an upstream watch per source from its revision.
+
+use std::sync::Arc;
+
+use super::{
+    context::now,
+    failure::Failure,
+    feed_handle::RunningFeed,
+    query::Query,
+    reads,
+    resource::ResourceCache,
+    revision,
+    snapshot::{Listed, WhenBehind},
+    supervisor,
+    upstream_watch::open_all,
+};
+use crate::{merge::ReadGeneration, object::Rv};
+
+/// Tries once to give the query a feed that can serve a watch from `from`. It is no error if the
+/// set changed meanwhile or that resourceVersion turned out too old: the next plan will show it.
+pub async fn start_feed(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    from: Rv,
+) -> Result<(), Failure> {
+    // Those who queued behind a failed start must not each repeat it.
+    query
+        .feed_starts
+        .run(Box::pin(attempt(cache, query, from)))
+        .await
+}
+
+async fn attempt(cache: &Arc<ResourceCache>, query: &Arc<Query>, from: Rv) -> Result<(), Failure> {
+    let generation = revision::generation(cache, query).await?;
+    if cache.with(|state| state.index.feed_of(query.id).is_some()) {
+        return Ok(());
+    }
+    if cache.with(|state| state.index.needs_revision(from))
+        && revision::read_revision(cache, query, &generation)
+            .await?
+            .0
+            .is_none()
+    {
+        return Err(Failure::unwatchable(&query.reader.spec.resource));
+    }
+    let Some(start) = cache.with(|state| state.index.choose_start(query.id, from, now())) else {
+        return Ok(());
+    };
+    match start_at(cache, query, &generation, start).await {
+        // Lists this old are given up; newer ones may live on.
+        Err(failure) if failure.is_expired() => {
+            cache.with(|state| state.index.refuse_below(query.id, start.next()));
+            Ok(())
+        }
+        // A revision that was read once may now be in the future, as after an etcd restore.
+        Err(failure) if failure.status.code == 504 => {
+            revision::read_revision(cache, query, &generation).await?;
+            let was_restored = cache.with(|state| !state.index.is_current(&generation));
+            was_restored.then_some(()).ok_or(failure)
+        }
+        other => other,
+    }
+}
+
+async fn start_at(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    generation: &ReadGeneration,
+    rv: Rv,
+) -> Result<(), Failure> {
+    let slot = cache.context.feeds.charge(1)?;
+    let listed = match take_last_list(cache, query, rv) {
+        Some(listed) => listed,
+        None => reads::exact(query, generation, rv, WhenBehind::ReadLatest).await?,
+    };
+    let rv = listed
+        .rv()
+        .ok_or_else(|| Failure::unwatchable(&query.reader.spec.resource))?;
+    let watches = open_all(
+        cache,
+        query,
+        generation.members.iter().cloned().collect(),
+        rv,
+    )
+    .await?;
+
+    let snapshot = listed.snapshot.clone();
+    cache.update(|state| {
+        let id = state
+            .index
+            .start_feed(query.id, generation, snapshot, now())?;
+        let mut bytes = cache.context.bytes.no_charge();
+        bytes.take_over(state.index.feed(id)?.bytes());
+        listed.charge_index_only().ok();
+        let running = RunningFeed::new(id, query.clone(), listed.codec.clone(), slot, bytes);
+        supervisor::spawn(cache.clone(), running.handle.clone(), watches);
+        state.running.insert(id, running)
+    });
+    Ok(())
+}
+
+/// The last fresh snapshot, if it is at `rv` and of the present set. Left in place, it would keep
+/// objects alive after the feed has replaced them.
+fn take_last_list(cache: &ResourceCache, query: &Query, rv: Rv) -> Option<Arc<Listed>> {
+    let (fresh, _) = query
+        .last_list
+        .lock()
+        .take_if(|(fresh, _)| fresh.listed.rv() == Some(rv))?;
+    cache
+        .with(|state| state.index.is_current(&fresh.generation))
+        .then_some(fresh.listed)
+}

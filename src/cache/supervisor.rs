@@ -1,0 +1,98 @@
+//! The task that owns a feed's reflectors, and runs its timers.
+
+use std::{collections::BTreeMap, future::pending, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use tokio::{task::JoinHandle, time::timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    context::now,
+    feed_handle::FeedHandle,
+    membership::change_members,
+    reader::OpenWatch,
+    reflector::{reflect, set_trouble},
+    resource::ResourceCache,
+    upstream_watch::FeedSource,
+};
+use crate::{
+    merge::{Feed, Gone},
+    object::Source,
+};
+
+pub fn spawn(cache: Arc<ResourceCache>, feed: Arc<FeedHandle>, watches: Vec<(Source, OpenWatch)>) {
+    spawn_vital(cache.clone(), feed.clone(), move || async move {
+        let close_at_shutdown = async {
+            cache.context.shutdown.cancelled().await;
+            feed.watchers.notify_closing();
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            () = feed.ended.cancelled() => {}
+            () = keep_reflectors(&cache, &feed, watches) => {}
+            () = run_timers(&cache, &feed) => {}
+            () = feed.watchers.deliver_postponed() => {}
+            () = close_at_shutdown => {}
+        }
+        Gone::TaskEnded
+    });
+}
+
+/// The feed ends with the task, even if that panics. Without it, a source would fall silent on
+/// watches that look healthy.
+fn spawn_vital<F>(
+    cache: Arc<ResourceCache>,
+    feed: Arc<FeedHandle>,
+    task: impl FnOnce() -> F + Send + 'static,
+) -> JoinHandle<()>
+where
+    F: Future<Output = Gone> + Send,
+{
+    tokio::spawn(async move {
+        let cause = AssertUnwindSafe(task()).catch_unwind().await;
+        cache.end_feed(feed.id, cause.unwrap_or(Gone::TaskEnded));
+    })
+}
+
+/// Keeps one reflector for each member, through set changes.
+async fn keep_reflectors(
+    cache: &Arc<ResourceCache>,
+    feed: &Arc<FeedHandle>,
+    mut joined: Vec<(Source, OpenWatch)>,
+) {
+    let of = |source| FeedSource {
+        cache: cache.clone(),
+        feed: feed.clone(),
+        source,
+    };
+    let mut reflectors = BTreeMap::new();
+    while let Some(members) = cache.with_feed(feed.id, |feed| feed.members().clone()) {
+        for (source, _) in reflectors.extract_if(.., |source, _| !members.contains(source)) {
+            set_trouble(&of(source), None);
+        }
+        for (source, watch) in std::mem::take(&mut joined) {
+            let own = of(source.clone());
+            let task = spawn_vital(cache.clone(), feed.clone(), || reflect(own, watch));
+            reflectors.insert(source, AbortOnDropHandle::new(task));
+        }
+        feed.set_changed.notified().await;
+        if cache.with_feed(feed.id, Feed::is_paused) == Some(true) {
+            match Box::pin(change_members(cache, feed)).await {
+                Some(watches) => joined = watches,
+                None => cache.end_feed(feed.id, Gone::SetChanged),
+            }
+        }
+    }
+}
+
+async fn run_timers(cache: &ResourceCache, feed: &FeedHandle) {
+    while let Some(timeout) = cache.with_feed(feed.id, Feed::poll_timeout) {
+        let moved = feed.timer_moved.notified();
+        match timeout {
+            None => moved.await,
+            Some(timeout) if timeout_at(timeout.into(), moved).await.is_ok() => {}
+            Some(_) => _ = cache.update_feed(feed.id, |feed| feed.handle_timeout(now())),
+        }
+    }
+}

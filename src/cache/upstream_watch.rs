@@ -1,0 +1,163 @@
+//! Opens upstream watches, and hands what they bring to a feed.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::{task::coop::consume_budget, time::sleep_until};
+
+use super::{
+    context::now,
+    failure::Failure,
+    feed_handle::FeedHandle,
+    lister_watcher::ReadError,
+    query::Query,
+    reader::{OpenWatch, Reader},
+    resource::ResourceCache,
+    snapshot::FAN_OUT,
+};
+use crate::{
+    merge::{Feed, Gone},
+    object::{Event, EventType, Rv, Source},
+    wire::{Decoded, Status},
+};
+
+/// A watch that outlives its timeout by this much is on a dead connection.
+const OVERDUE: Duration = Duration::from_secs(7);
+
+/// One source of one feed.
+pub struct FeedSource {
+    pub cache: Arc<ResourceCache>,
+    pub feed: Arc<FeedHandle>,
+    pub source: Source,
+}
+
+/// How one upstream watch ended.
+pub enum Ending {
+    /// The feed has ended, or the source has left it.
+    Unwanted,
+    Closed,
+    /// Upstream sent an ERROR event, or refused the request.
+    Rejected(Failure),
+    /// The connection broke.
+    Broken(Failure),
+}
+
+/// Opens them all before anything is served, so that a forbidden source is an error now and not a
+/// silent gap later.
+pub async fn open_all(
+    cache: &ResourceCache,
+    query: &Query,
+    sources: Vec<Source>,
+    from: Rv,
+) -> Result<Vec<(Source, OpenWatch)>, Failure> {
+    let open = |source| async move {
+        let watch = query.reader.watch(&source, from, lifetime(cache)).await?;
+        Ok((source, watch))
+    };
+    stream::iter(sources)
+        .map(open)
+        .buffer_unordered(FAN_OUT)
+        .try_collect()
+        .await
+}
+
+pub fn lifetime(cache: &ResourceCache) -> Duration {
+    cache
+        .context
+        .limits
+        .watch_renewal
+        .mul_f64(1.0 + fastrand::f64())
+}
+
+impl FeedSource {
+    pub fn reader(&self) -> &Reader {
+        &self.feed.query.reader
+    }
+
+    /// `None` if the source is no longer wanted.
+    pub fn resume_rv(&self) -> Option<Rv> {
+        self.cache
+            .with_feed(self.feed.id, |feed| feed.resume_rv(&self.source))?
+    }
+
+    /// Any number of watches may be open at once: the feed drops what comes twice.
+    pub async fn open(&self, timeout: Duration) -> Result<OpenWatch, Ending> {
+        let from = self.resume_rv().ok_or(Ending::Unwanted)?;
+        self.reader()
+            .watch(&self.source, from, timeout)
+            .await
+            .map_err(Ending::Rejected)
+    }
+
+    pub fn lost(&self, how: &str) -> Failure {
+        self.reader().failure(
+            "watch",
+            &self.source,
+            ReadError::Lost(Status::unavailable(how)),
+        )
+    }
+
+    /// Hands the watch's events to the feed until it ends, or has brought `enough`.
+    pub async fn pump(&self, watch: &mut OpenWatch, enough: Rv) -> Ending {
+        let mut overdue = pin!(sleep_until(watch.opened + watch.timeout + OVERDUE));
+        let failure = |error| self.reader().failure("watch", &self.source, error);
+        loop {
+            let next = tokio::select! {
+                biased;
+                next = watch.events.next() => next,
+                () = &mut overdue => return Ending::Broken(self.lost("the watch outlived its timeout")),
+            };
+            let resume_rv = match next {
+                None => return Ending::Closed,
+                Some(Ok(Decoded::Error(status)) | Err(ReadError::Rejected(status))) => {
+                    return Ending::Rejected(failure(ReadError::Rejected(status)));
+                }
+                Some(Err(error @ ReadError::Unreadable(_))) => {
+                    tracing::error!(set = self.cache.set, "{}", failure(error).status.message);
+                    self.update(|_| Err(Gone::BadEvent))
+                }
+                Some(Err(error)) => return Ending::Broken(failure(error)),
+                Some(Ok(Decoded::Bookmark(rv))) => {
+                    watch.last_rv = watch.last_rv.max(rv);
+                    self.cache.with(|state| state.has_bookmarks = true);
+                    self.update(|feed| {
+                        feed.handle_bookmark(&self.source, rv, now());
+                        Ok(())
+                    })
+                }
+                Some(Ok(Decoded::Event(event))) => self.update(|feed| {
+                    check_order(feed, &event, &mut watch.last_rv)?;
+                    feed.handle_event(&self.source, event, now())
+                }),
+            };
+            match resume_rv {
+                None => return Ending::Unwanted,
+                Some(rv) if rv >= enough => return Ending::Closed,
+                Some(_) => consume_budget().await,
+            }
+        }
+    }
+
+    /// Gives the source's resume point after the change.
+    fn update(&self, change: impl FnOnce(&mut Feed) -> Result<(), Gone>) -> Option<Rv> {
+        self.cache.update_feed(self.feed.id, |feed| {
+            // A stream that has dropped one event must not go on, even if its source rejoins.
+            if feed.resume_rv(&self.source).is_some() {
+                change(feed)?;
+            }
+            Ok(feed.resume_rv(&self.source))
+        })?
+    }
+}
+
+/// The feed would take an event that goes back for a repeat, and drop it. That is right only for
+/// the very version that it holds, which some aggregated servers open every watch with.
+fn check_order(feed: &Feed, event: &Event, last_rv: &mut Rv) -> Result<(), Gone> {
+    let rv = event.object.rv;
+    let in_order = match event.kind {
+        EventType::Deleted => rv >= *last_rv,
+        _ => rv > *last_rv || feed.stored_rv(&event.object.key) == Some(rv),
+    };
+    *last_rv = rv.max(*last_rv);
+    in_order.then_some(()).ok_or(Gone::BadEvent)
+}

@@ -1,0 +1,229 @@
+//! Reads the journal for one watch.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::Stream;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{
+    budget::Charge, feed_handle::FeedHandle, notifier::Listener, query::QueryGuard,
+    resource::ResourceCache, snapshot::Listed,
+};
+use crate::{
+    merge::{Cursor, Delivery, Feed, Gone},
+    object::{EventType, Object, sort_for_events},
+    telemetry::metrics::{Limit, METRICS},
+    wire::{Codec, ListOptions, Status},
+};
+
+/// What has piled up goes out in writes of about this size.
+const BATCH_BYTES: usize = 128 * 1024;
+/// Some clients reconnect after about a minute of silence.
+const BOOKMARK_PERIOD: Duration = Duration::from_secs(30);
+
+/// Where a watch starts.
+pub struct Admitted {
+    pub feed: Arc<FeedHandle>,
+    pub cursor: Cursor,
+    /// The state that the cursor follows, unless the client has it.
+    pub state: Option<Arc<Listed>>,
+}
+
+/// A snapshot on its way out as ADDED events.
+struct Initial {
+    objects: std::vec::IntoIter<Object>,
+    /// The bookmark that follows them, if any, and whether it is marked as their end.
+    bookmark: Option<bool>,
+    listed: Arc<Listed>,
+}
+
+pub struct Watcher {
+    cache: Arc<ResourceCache>,
+    feed: Arc<FeedHandle>,
+    cursor: Cursor,
+    initial: Option<Box<Initial>>,
+    news: Listener,
+    bookmarks: bool,
+    /// Fires at the next bookmark or at the deadline.
+    timer: Pin<Box<Sleep>>,
+    deadline: Option<Instant>,
+    sent_nothing: bool,
+    caught_up: bool,
+    finished: bool,
+    _query: QueryGuard,
+    _slot: Charge,
+}
+
+impl Stream for Watcher {
+    type Item = Vec<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while !self.finished {
+            if self.caught_up && self.news.poll_notified(cx).is_pending() {
+                ready!(self.timer.as_mut().poll(cx));
+            }
+            let mut batch = match self.initial.take() {
+                Some(initial) => self.read_initial(initial),
+                None => self.read_journal(),
+            };
+            if let Some(first) = batch.first_mut() {
+                if std::mem::take(&mut self.sent_nothing) {
+                    *first = self.feed.codec().first_frame(std::mem::take(first));
+                }
+                return Poll::Ready(Some(batch));
+            }
+        }
+        Poll::Ready(None)
+    }
+}
+
+impl Watcher {
+    pub fn new(
+        cache: Arc<ResourceCache>,
+        Admitted {
+            feed,
+            cursor,
+            state,
+        }: Admitted,
+        options: &ListOptions,
+        query: QueryGuard,
+        slot: Charge,
+    ) -> Self {
+        let marked = options.wants_end_bookmark();
+        let initial = state
+            .filter(|_| options.wants_initial_events())
+            .map(|listed| {
+                let mut objects = listed.snapshot.objects.clone();
+                sort_for_events(&mut objects);
+                Box::new(Initial {
+                    objects: objects.into_iter(),
+                    bookmark: (marked || (options.allow_bookmarks && cache.backing.is_stand_in))
+                        .then_some(marked),
+                    listed,
+                })
+            });
+        let deadline = options.timeout.map(|timeout| Instant::now() + timeout);
+
+        Self {
+            news: feed.watchers.listen(),
+            cache,
+            feed,
+            cursor,
+            initial,
+            bookmarks: options.allow_bookmarks,
+            timer: Box::pin(sleep_until(next_alarm(deadline))),
+            deadline,
+            sent_nothing: true,
+            caught_up: false,
+            finished: false,
+            _query: query,
+            _slot: slot,
+        }
+    }
+
+    fn read_initial(&mut self, mut initial: Box<Initial>) -> Vec<Bytes> {
+        let Listed {
+            codec, snapshot, ..
+        } = &*initial.listed;
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES {
+            let Some(object) = initial.objects.next() else {
+                batch.extend(
+                    initial
+                        .bookmark
+                        .map(|marked| codec.bookmark(snapshot.rv, marked)),
+                );
+                return batch;
+            };
+            let frame = codec.event(EventType::Added, &object);
+            bytes += frame.len();
+            batch.push(frame);
+        }
+        self.initial = Some(initial);
+        batch
+    }
+
+    fn read_journal(&mut self) -> Vec<Bytes> {
+        // Marked before the read, so that whatever is released after it wakes the watcher.
+        self.news.mark_seen();
+        let shutting_down = self.news.should_close();
+        let now = Instant::now();
+        let alarm = now >= self.timer.deadline();
+        self.finished = shutting_down || self.deadline.is_some_and(|deadline| now >= deadline);
+        if alarm {
+            self.timer.as_mut().reset(next_alarm(self.deadline));
+        }
+
+        let mut deliveries = Vec::new();
+        let add_bookmark = alarm || self.finished;
+        let read = self.cache.with_feed(self.feed.id, |feed| {
+            let caught_up = read_batch(feed, &mut self.cursor, &mut deliveries)?;
+            // A client cannot resume from the resourceVersion that a stand-in's object shows.
+            if add_bookmark || (self.cache.backing.is_stand_in && !deliveries.is_empty()) {
+                deliveries.push(Delivery::Bookmark(feed.bookmark(&mut self.cursor)));
+            }
+            Ok(caught_up)
+        });
+        let mut batch = Vec::with_capacity(deliveries.len());
+        for delivery in deliveries {
+            match delivery {
+                Delivery::Event { frame, live_since } => {
+                    // The first event of a write has waited longest.
+                    if let Some(arrived) = live_since.filter(|_| batch.is_empty()) {
+                        METRICS.delivery_latency.observe(
+                            now.into_std()
+                                .saturating_duration_since(arrived)
+                                .as_secs_f64(),
+                        );
+                    }
+                    batch.push(frame);
+                }
+                Delivery::Bookmark(rv) if self.bookmarks => {
+                    batch.push(self.feed.codec().bookmark(rv, false))
+                }
+                Delivery::Bookmark(_) => {}
+            }
+        }
+        match read.unwrap_or_else(|| Err(self.feed.cause())) {
+            Ok(caught_up) => self.caught_up = caught_up,
+            Err(cause) => {
+                batch.push(expired(&self.feed.codec(), cause));
+                self.finished = true;
+            }
+        }
+        batch
+    }
+}
+
+/// Tells whether the watcher has caught up.
+fn read_batch(feed: &Feed, cursor: &mut Cursor, batch: &mut Vec<Delivery>) -> Result<bool, Gone> {
+    let mut bytes = 0;
+    while bytes < BATCH_BYTES
+        && let Some(delivery) = feed.read(cursor)?
+    {
+        if let Delivery::Event { frame, .. } = &delivery {
+            bytes += frame.len();
+        }
+        batch.push(delivery);
+    }
+    Ok(bytes < BATCH_BYTES)
+}
+
+fn next_alarm(deadline: Option<Instant>) -> Instant {
+    let bookmark = Instant::now() + BOOKMARK_PERIOD;
+    deadline.map_or(bookmark, |deadline| deadline.min(bookmark))
+}
+
+pub fn expired(codec: &Codec, cause: Gone) -> Bytes {
+    METRICS.expired.with_label_values(&[cause.label()]).inc();
+    if cause == Gone::FellBehind {
+        Limit::JournalBytes.hit();
+    }
+    codec.error(&Status::expired(format!("{cause}; list again")))
+}

@@ -1,0 +1,159 @@
+//! Counts what the schedules reach, so that a generator that goes blunt fails a test.
+
+use std::collections::BTreeMap;
+
+use super::{
+    random::Schedule,
+    record::{End, Exchange, Item, Record, Start},
+};
+use crate::object::EventType;
+
+/// Each of these must be seen at least this often in 10,000 schedules.
+const EXPECTED: &[(&str, u64)] = &[
+    ("410: below_floor", 13_000),
+    ("410: evicted", 2_000),
+    ("410: fell_behind", 700),
+    ("410: held_too_long", 50),
+    ("410: upstream", 350),
+    ("bookmarks", 12_000),
+    ("errors: 403", 1_000),
+    ("errors: 404", 600),
+    ("errors: 429", 100),
+    ("errors: 503", 1_500),
+    ("errors: 504", 150),
+    ("events: initial", 6_000),
+    ("events: joined", 800),
+    ("events: late", 15_000),
+    ("events: left", 700),
+    ("events: sharing a revision", 8_000),
+    ("forwarded: as it came", 3_500),
+    ("forwarded: from lower", 30),
+    ("lists: Any", 8_000),
+    ("lists: Exact", 1_500),
+    ("lists: Fresh", 5_000),
+    ("lists: OwnWrites", 10_000),
+    ("lists: with a skipped namespace", 100),
+    ("own writes", 12_000),
+    ("restores", 70),
+    ("resumes: from a bookmark", 4_000),
+    ("resumes: from a snapshot's object", 700),
+    ("resumes: from an event", 14_000),
+    ("resumes: in another feed", 600),
+    ("schedules without a fault", 800),
+    ("snapshots: Any", 3_500),
+    ("snapshots: Fresh", 1_800),
+    ("watches at rest", 27_000),
+];
+
+#[derive(Debug, Default)]
+pub struct Coverage(BTreeMap<String, u64>);
+
+impl Coverage {
+    pub fn add(
+        &mut self,
+        Schedule {
+            world, restores, ..
+        }: &Schedule,
+    ) {
+        let record = &world.record;
+        self.count("steps", world.steps.len() as u64);
+        self.count("own writes", record.writes.len() as u64);
+        self.count("restores", *restores);
+        self.count(
+            "schedules without a fault",
+            (record.first_fault == u64::MAX).into(),
+        );
+        self.count("schedules with an escape", (record.escaped.0 != 0).into());
+        world
+            .errors
+            .iter()
+            .for_each(|code| self.count(&format!("errors: {code}"), 1));
+        for watch in &record.forwarded {
+            let listed = record.exchanges[watch.list]
+                .listing()
+                .map(|listing| listing.rv);
+            self.count(
+                if listed == Some(watch.start) {
+                    "forwarded: as it came"
+                } else {
+                    "forwarded: from lower"
+                },
+                1,
+            );
+        }
+        for exchange in &record.exchanges {
+            self.add_start(record, exchange);
+            self.add_items(exchange);
+            match exchange.end {
+                Some((_, End::Refused(cause) | End::Gone(cause))) => {
+                    self.count(&format!("410: {}", cause.label()), 1)
+                }
+                Some((_, End::AtRest)) => self.count("watches at rest", 1),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other
+            .0
+            .into_iter()
+            .for_each(|(what, times)| self.count(&what, times));
+    }
+
+    pub fn assert_sufficient(&self, schedules: u64) {
+        for (what, least) in EXPECTED {
+            let seen = self.0.get(*what).copied().unwrap_or(0);
+            assert!(
+                seen >= least * schedules / 10_000,
+                "too few of {what:?}: {self:#?}"
+            );
+        }
+    }
+
+    fn add_start(&mut self, record: &Record, exchange: &Exchange) {
+        let what = match &exchange.start {
+            Start::List(listing) | Start::Snapshot(listing) if listing.skipped.0 != 0 => {
+                "lists: with a skipped namespace"
+            }
+            Start::List(listing) => &format!("lists: {:?}", listing.promise),
+            Start::Snapshot(listing) => &format!("snapshots: {:?}", listing.promise),
+            Start::Resume(_) if matches!(exchange.end, Some((_, End::Refused(_)))) => return,
+            Start::Resume(point) => match &record.exchanges[point.exchange] {
+                earlier if !earlier.shares_feed_with(exchange) => "resumes: in another feed",
+                earlier => match earlier.items[..point.items].last() {
+                    None => "resumes: before any item",
+                    Some((_, Item::Initial(..))) => "resumes: from a snapshot's object",
+                    Some((_, Item::Change(_) | Item::Moved(_))) => "resumes: from an event",
+                    Some(_) => "resumes: from a bookmark",
+                },
+            },
+        };
+        self.count(what, 1);
+    }
+
+    fn add_items(&mut self, exchange: &Exchange) {
+        let (mut highest, mut last) = (0, 0);
+        for (_, item) in &exchange.items {
+            let what = match item {
+                Item::Change(change) if change.rv == last => "events: sharing a revision",
+                Item::Change(change) if change.rv < highest => "events: late",
+                Item::Change(_) => "events: in order",
+                Item::Moved(change) if change.kind == EventType::Added => "events: joined",
+                Item::Moved(_) => "events: left",
+                Item::Initial(..) => "events: initial",
+                Item::Synced(_) | Item::Bookmark(_) => "bookmarks",
+            };
+            self.count(what, 1);
+            highest = highest.max(item.rv());
+            last = item.rv();
+        }
+    }
+
+    fn count(&mut self, what: &str, times: u64) {
+        match self.0.get_mut(what) {
+            Some(count) => *count += times,
+            None => _ = self.0.insert(what.into(), times),
+        }
+    }
+}

@@ -1,0 +1,441 @@
+//! A cluster, nsmux and its clients, moved one step at a time.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    api_server::{ApiServer, Server},
+    checks::{Verdict, judge},
+    client::{Ask, Reply, Request, Stream},
+    cluster::{Cluster, Id, OBJECTS, Revision, Set, Space},
+    nsmux::{Nsmux, RESOURCE, Setup},
+    record::{End, Exchange, Forwarded, Item, OwnWrite, Point, Query, Record, Start, Time, micros},
+    writes::{Operation, PendingWrite},
+};
+use crate::{cache::ReadError, object::Rv, wire::Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Put(Id, bool),
+    Delete(Id),
+    /// Deletes the objects with these bits at one revision.
+    DeleteTogether(u16),
+    /// A write to another kind.
+    Tick,
+    BeginWrite(Id, Operation),
+    /// Commits a write through nsmux, or answers it.
+    AdvanceWrite(usize),
+    Ask(usize, Ask),
+    Read(usize),
+    HangUp(usize),
+    /// Watches one namespace from the resourceVersion of the client's list.
+    Forward(usize, Space),
+    Bookmark(Space),
+    /// Lets one event of a stalled namespace through, on every watch or on some.
+    Arrive(Space, bool),
+    Pass(Duration),
+    SetMembers(Set),
+    Fault(Fault),
+}
+
+/// What may rightly lead to a 410.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Stall(Space, bool),
+    /// Breaks the namespace's watches, or ends them with this code.
+    Cut(Space, Option<u16>),
+    Answer(Space, Option<u16>),
+    Outage(bool),
+    WatchCacheLags(bool),
+    RefuseMetadata(bool),
+    /// Compacts all but so many revisions, and empties the watch cache of them.
+    Compact(u64),
+    Restart,
+}
+
+pub struct Client {
+    pub query: Query,
+    pub bookmarks: bool,
+    pub timeout: Option<Duration>,
+    /// Where it resumes: at the last thing that it received, not the highest.
+    pub point: Option<Point>,
+    request: Option<(Time, AbortOnDropHandle<Result<Reply, Status>>)>,
+    stream: Option<(usize, Stream)>,
+}
+
+pub struct World {
+    pub setup: Setup,
+    pub server: ApiServer,
+    pub nsmux: Nsmux,
+    pub clients: Vec<Client>,
+    pub writes: Vec<PendingWrite>,
+    pub record: Record,
+    pub steps: Vec<(Time, Step)>,
+    /// The codes of the requests that failed.
+    pub errors: Vec<u16>,
+    forwarding: Vec<AbortOnDropHandle<Option<Forwarded>>>,
+    began: Instant,
+    time: Time,
+}
+
+impl Client {
+    pub fn is_watching(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.stream.is_none() && self.request.is_none()
+    }
+}
+
+impl World {
+    pub fn new(setup: Setup) -> Self {
+        let server = ApiServer::new(setup.habits);
+        let mut record = Record::new(setup.order, setup.set);
+        // Set changes and restarts wait for the revision to move, and a small journal evicts.
+        if !setup.habits.busy || setup.journal_bytes < usize::MAX {
+            record.first_fault = 0;
+        }
+        Self {
+            nsmux: Nsmux::start(setup, server.clone()),
+            setup,
+            server,
+            clients: Vec::new(),
+            writes: Vec::new(),
+            record,
+            steps: Vec::new(),
+            errors: Vec::new(),
+            forwarding: Vec::new(),
+            began: Instant::now(),
+            time: 0,
+        }
+    }
+
+    pub fn add_client(&mut self, query: Query, bookmarks: bool) -> usize {
+        self.clients.push(Client {
+            query,
+            bookmarks,
+            timeout: None,
+            point: None,
+            request: None,
+            stream: None,
+        });
+        self.clients.len() - 1
+    }
+
+    pub fn set(&self) -> Set {
+        self.record.set_at(Time::MAX)
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.server.state().cluster.revision
+    }
+
+    /// Takes the step, and gives nsmux a millisecond to act on it.
+    pub async fn step(&mut self, step: Step) {
+        self.take(step);
+        sleep(if let Step::Pass(time) = step {
+            time
+        } else {
+            Duration::from_millis(1)
+        })
+        .await;
+        self.collect_replies();
+    }
+
+    /// Tells whether there was anything to read.
+    pub fn read(&mut self, client: usize) -> bool {
+        let now = self.tick();
+        let Client {
+            stream,
+            bookmarks,
+            point,
+            ..
+        } = &mut self.clients[client];
+        let Some((exchange, next)) = stream
+            .as_mut()
+            .and_then(|(exchange, stream)| Some((*exchange, stream.read()?)))
+        else {
+            return false;
+        };
+        match next {
+            Ok(Item::Bookmark(_)) if !*bookmarks => {}
+            Ok(item) => {
+                let items = &mut self.record.exchanges[exchange].items;
+                items.push((now, item));
+                *point = Some(Point {
+                    exchange,
+                    items: items.len(),
+                    rv: item.rv(),
+                });
+            }
+            Err(end) => self.hang_up(client, end),
+        }
+        true
+    }
+
+    /// Ends whatever the client has under way.
+    pub fn hang_up(&mut self, client: usize, end: End) {
+        let (now, client) = (self.tick(), &mut self.clients[client]);
+        client.request = None;
+        let Some((exchange, stream)) = client.stream.take() else {
+            return;
+        };
+        self.record.exchanges[exchange].end = Some((now, end));
+        // A streaming list that is cut short is worth nothing.
+        let unsynced = matches!(stream.unread.back(), Some(Ok(Item::Synced(_))));
+        if unsynced || matches!(end, End::Gone(_) | End::Refused(_)) {
+            client.point = None;
+        }
+    }
+
+    /// Judges the record so far.
+    pub fn verdict(&mut self) -> Verdict {
+        let server = self.server.state();
+        self.record.escaped = server.escaped;
+        self.record.arrivals.clone_from(&server.arrivals);
+        judge(&server.cluster, &self.record)
+    }
+
+    /// Forgets the record and what the clients hold, which are of another history now.
+    pub fn begin_history(&mut self) {
+        for client in 0..self.clients.len() {
+            self.hang_up(client, End::Cut);
+            self.clients[client].point = None;
+        }
+        self.forwarding.clear();
+        let Record {
+            skippable,
+            first_lag,
+            ..
+        } = self.record;
+        self.record = Record {
+            first_fault: 0,
+            skippable,
+            first_lag,
+            ..Record::new(self.setup.order, self.set())
+        };
+    }
+
+    fn tick(&mut self) -> Time {
+        self.time = micros(self.began.elapsed()).max(self.time + 1);
+        self.time
+    }
+
+    fn take(&mut self, step: Step) {
+        let now = self.tick();
+        self.steps.push((now, step));
+        match step {
+            Step::Put(id, labelled) => self.write(|cluster| _ = cluster.put(id, labelled)),
+            Step::Delete(id) => self.write(|cluster| _ = cluster.delete([id])),
+            Step::DeleteTogether(bits) => {
+                self.write(|cluster| {
+                    _ = cluster.delete((0..OBJECTS).filter(|id| bits >> id & 1 == 1).map(Id))
+                });
+            }
+            Step::Tick => self.server.change(|server| server.cluster.revision += 1),
+            Step::BeginWrite(id, operation) => {
+                let cluster = &self.server.state().cluster;
+                self.writes.push(PendingWrite::begin(
+                    &self.nsmux.cache,
+                    &RESOURCE,
+                    cluster,
+                    id,
+                    operation,
+                ));
+            }
+            Step::AdvanceWrite(which) => self.advance_write(which),
+            Step::Ask(client, ask) => self.ask(client, ask),
+            Step::Read(client) => _ = self.read(client),
+            Step::HangUp(client) => self.hang_up(client, End::Cut),
+            Step::Forward(client, space) => self.forward(client, space),
+            Step::Bookmark(space) => self.server.change(|server| server.send_bookmarks(space)),
+            Step::Arrive(space, all) => self.server.change(|server| server.let_through(space, all)),
+            Step::Pass(_) => {}
+            Step::SetMembers(set) => {
+                self.record.sets.push((now, set));
+                self.nsmux.configure(set);
+            }
+            Step::Fault(fault) => self.strike(fault),
+        }
+    }
+
+    fn write(&self, write: impl FnOnce(&mut Cluster)) {
+        self.server
+            .change(|Server { cluster, .. }| (!cluster.is_full()).then(|| write(cluster)));
+    }
+
+    fn advance_write(&mut self, which: usize) {
+        let Some(index) = which.checked_rem(self.writes.len()) else {
+            return;
+        };
+        let write = &mut self.writes[index];
+        if let Some((outcome, recorded)) = write.done.take() {
+            self.writes.remove(index).guard.finish(outcome);
+            recorded.inspect(|index| self.record.writes[*index].answered = Some(self.time));
+            return;
+        }
+        let (outcome, rv) = self
+            .server
+            .change(|server| write.commit(&mut server.cluster));
+        let (id, ordered) = (write.id, write.operation.is_ordered());
+        write.done = Some((outcome, rv.map(|_| self.record.writes.len())));
+        self.record.writes.extend(rv.map(|rv| OwnWrite {
+            id,
+            rv,
+            ordered,
+            committed: self.time,
+            answered: None,
+        }));
+    }
+
+    fn ask(&mut self, client: usize, ask: Ask) {
+        self.hang_up(client, End::Cut);
+        let client = &mut self.clients[client];
+        let request = Request {
+            target: self.nsmux.target(),
+            resource: (**RESOURCE).clone(),
+            query: client.query,
+            from: client.point.map_or(0, |point| point.rv),
+            timeout: client.timeout,
+            cached_reads: self.setup.cached_reads,
+            ask,
+        };
+        client.request = Some((
+            self.time,
+            AbortOnDropHandle::new(tokio::spawn(request.send())),
+        ));
+    }
+
+    fn forward(&mut self, client: usize, space: Space) {
+        let Some(point) = self.clients[client]
+            .point
+            .filter(|point| self.record.is_list_end(*point))
+        else {
+            return;
+        };
+        let target = self.nsmux.target();
+        self.forwarding
+            .push(AbortOnDropHandle::new(tokio::spawn(async move {
+                let start = target
+                    .safe_start(space.namespace().clone(), Rv(point.rv))
+                    .await;
+                Some(Forwarded {
+                    list: point.exchange,
+                    space,
+                    start: start.ok()?.ok()?.0,
+                })
+            })));
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        let record = &mut self.record;
+        record.first_fault = record.first_fault.min(self.time);
+        let broken = ReadError::Lost(Status::unavailable("the connection broke"));
+        self.server.change(|server| match fault {
+            Fault::Stall(space, on) => server.stalled = server.stalled.with(space, on),
+            Fault::Cut(space, None) => server.cut(Set::of(&[space]), &broken),
+            Fault::Cut(space, Some(code)) => server.cut(
+                Set::of(&[space]),
+                &Status::with_code(code, "no more").into(),
+            ),
+            Fault::Answer(space, code) => {
+                server.errors[space.0] = code;
+                record.skippable.0 |=
+                    u8::from(code == Some(403) && self.setup.skip_forbidden) << space.0;
+            }
+            Fault::Outage(on) => {
+                server.is_down = on;
+                server.cut(Set(if on { u8::MAX } else { 0 }), &broken);
+            }
+            Fault::WatchCacheLags(on) if on && server.habits.watch_cache => {
+                record.first_lag = record.first_lag.min(self.time);
+                server
+                    .cache_stopped_at
+                    .get_or_insert(server.cluster.revision);
+            }
+            Fault::WatchCacheLags(_) => server.cache_stopped_at = None,
+            Fault::RefuseMetadata(on) => server.refuses_metadata = on,
+            Fault::Compact(kept) => {
+                server.forgotten = server
+                    .forgotten
+                    .max(server.cluster.revision.saturating_sub(kept))
+            }
+            Fault::Restart => {}
+        });
+        if fault == Fault::Restart {
+            (0..self.clients.len()).for_each(|client| self.hang_up(client, End::Cut));
+            self.forwarding.clear();
+            self.writes.clear();
+            // A new process knows nothing of them.
+            self.record
+                .writes
+                .iter_mut()
+                .for_each(|write| write.ordered = false);
+            self.nsmux.restart();
+        }
+    }
+
+    fn collect_replies(&mut self) {
+        if std::mem::take(&mut self.server.state().lost_history) {
+            let step = self.steps.last().map_or(0, |(at, _)| *at);
+            self.record.first_fault = self.record.first_fault.min(step);
+        }
+        let forwarded = self.forwarding.extract_if(.., |task| task.is_finished());
+        self.record.forwarded.extend(forwarded.filter_map(finished));
+        for client in 0..self.clients.len() {
+            if let Some((asked, task)) = self.clients[client]
+                .request
+                .take_if(|(_, task)| task.is_finished())
+            {
+                match finished(task) {
+                    Ok(reply) => self.begin_exchange(client, asked, reply),
+                    Err(status) => self.errors.push(status.code),
+                }
+            }
+        }
+    }
+
+    fn begin_exchange(&mut self, index: usize, asked: Time, mut reply: Reply) {
+        let (now, client) = (self.tick(), &mut self.clients[index]);
+        reply
+            .listing
+            .iter_mut()
+            .for_each(|listing| listing.served = now);
+        let start = match (reply.listing, &reply.stream) {
+            (Some(listing), None) => Start::List(listing),
+            (Some(listing), Some(_)) => Start::Snapshot(listing),
+            (None, _) => Start::Resume(client.point.expect("a point to resume from")),
+        };
+        let exchange = self.record.exchanges.len();
+        let Reply {
+            is_metadata,
+            stream,
+            ..
+        } = reply;
+        self.record.exchanges.push(Exchange {
+            query: client.query,
+            is_metadata,
+            asked,
+            start,
+            items: Vec::new(),
+            end: None,
+        });
+        client.point = self.record.point(exchange, 0);
+        let was_refused = stream
+            .as_ref()
+            .is_some_and(|stream| matches!(stream.unread.front(), Some(Err(_))));
+        client.stream = stream.map(|stream| (exchange, stream));
+        if was_refused {
+            self.read(index);
+        }
+    }
+}
+
+fn finished<T>(task: AbortOnDropHandle<T>) -> T {
+    let result = tokio::task::unconstrained(task).now_or_never();
+    result.expect("a finished task").expect("no panic")
+}
