@@ -1,5 +1,6 @@
 //! Fifteen minutes and at least 100,000 events of real faults, with nothing lost, and with memory,
-//! tasks and sockets flat. `cargo test --test soak -- --nocapture` shows it as it goes.
+//! tasks and sockets flat. Five more each with two API servers, and with Events.
+//! `cargo test --test soak -- --nocapture` shows it as it goes.
 
 #[path = "../cluster/faults/ordeal/mod.rs"]
 mod ordeal;
@@ -8,10 +9,11 @@ mod support;
 
 use std::time::{Duration, Instant};
 
-use ordeal::{Blow, HIDDEN_BLOWS, Ordeal};
+use ordeal::{Blow, Ordeal, Setting};
 use support::Nsmux;
 
 const LENGTH: Duration = Duration::from_secs(15 * 60);
+const SHORT_LENGTH: Duration = Duration::from_secs(5 * 60);
 const EVENTS: usize = 100_000;
 /// The run ends here if the machine is too slow to write that many events.
 const DEADLINE: Duration = Duration::from_secs(45 * 60);
@@ -34,7 +36,7 @@ type Sample = [f64; GAUGES.len()];
 async fn nothing_is_lost_and_nothing_grows() {
     // A journal fills within a minute, so that memory reaches its plateau early.
     let flags = ["--max-journal-bytes=2MiB", "--watch-renewal=30s"];
-    let mut ordeal = Ordeal::start(150, &flags).await;
+    let mut ordeal = Ordeal::start(Setting::Plain, 150, &flags).await;
     let began = Instant::now();
     let (mut kill, mut restart, mut report) = (KILL_EVERY, RESTART_EVERY, REPORT_EVERY);
     let (mut kills, mut restarts, mut others) = (0, 0, 0);
@@ -53,7 +55,7 @@ async fn nothing_is_lost_and_nothing_grows() {
             Blow::RestartApiServer
         } else {
             others += 1;
-            fastrand::choice(HIDDEN_BLOWS).expect("a blow")
+            any_hidden_blow(Setting::Plain)
         };
         ordeal.strike(blow).await;
         // Without this, the next blow falls on top of this one.
@@ -75,6 +77,43 @@ async fn nothing_is_lost_and_nothing_grows() {
     println!("{kills} kills of nsmux, {restarts} API server restarts, {others} other faults");
     assert_flat(&samples);
     assert!(tally.events >= EVENTS, "too few events by the deadline");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn nothing_is_lost_between_two_api_servers() {
+    let ordeal = Ordeal::start(Setting::Replicated, 30, &["--watch-renewal=10s"]).await;
+    endure(ordeal, Setting::Replicated).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_event_is_lost_through_compaction() {
+    let ordeal = Ordeal::start(Setting::Events, 30, &["--watch-renewal=10s"]).await;
+    let proofs = endure(ordeal, Setting::Events).await;
+    assert!(proofs > 0, "the quiet namespace was never compacted");
+}
+
+/// Kills nsmux now and then, between hidden faults. Tells how many proofs by list there were.
+async fn endure(mut ordeal: Ordeal, setting: Setting) -> usize {
+    let (began, mut kills, mut others) = (Instant::now(), 0, 0);
+    while began.elapsed() < SHORT_LENGTH {
+        if began.elapsed() >= KILL_EVERY * 2 * (kills + 1) {
+            kills += 1;
+            ordeal.strike(Blow::KillNsmux).await;
+        }
+        others += 1;
+        ordeal.strike(any_hidden_blow(setting)).await;
+        ordeal.recover().await;
+    }
+    let proofs = ordeal.proofs_by_list();
+    let tally = ordeal.judge().await;
+    println!(
+        "{setting:?}: nothing lost through {kills} kills and {others} other faults, with {proofs} proofs by list: {tally}"
+    );
+    proofs
+}
+
+fn any_hidden_blow(setting: Setting) -> Blow {
+    *fastrand::choice(setting.hidden_blows()).expect("a blow")
 }
 
 async fn sample(nsmux: &Nsmux) -> Sample {

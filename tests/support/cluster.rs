@@ -19,6 +19,7 @@ use super::control_plane::{self, ControlPlane, Options, etcd_entry};
 use super::objects::*;
 use super::pki::Pki;
 use super::process::scratch;
+use super::replica::Replica;
 use super::wait::until;
 
 static SHARED: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
@@ -331,6 +332,12 @@ impl Cluster {
         );
         let process = self.plane.settings.start_api_server().await;
         *self.plane.api_server.lock() = process;
+    }
+
+    /// One more API server on the same etcd, with the same flags.
+    pub async fn add_api_server(&self) -> Replica {
+        self.assert_private();
+        Replica::start(&self.plane.settings).await
     }
 
     pub async fn restart_api_server(&self) {

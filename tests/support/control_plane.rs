@@ -1,6 +1,7 @@
 //! The etcd and kube-apiserver processes.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Weak};
@@ -153,17 +154,32 @@ impl Settings {
     }
 
     pub fn client(&self, token: &str) -> Client {
-        let url = format!("https://{}", self.api_port.address());
+        self.client_of(&self.api_port, token)
+    }
+
+    fn client_of(&self, port: &Port, token: &str) -> Client {
+        let url = format!("https://{}", port.address());
         Client::new(url, Some(&self.pki.ca_pem)).with_token(token)
     }
 
     pub async fn start_api_server(&self) -> Arc<Process> {
-        let process = Process::spawn(&mut self.api_server_command());
-        let admin = self.client(&self.admin_token);
+        Arc::new(
+            self.start_api_server_on(&self.api_port, self.etcd_address())
+                .await,
+        )
+    }
+
+    pub fn etcd_address(&self) -> SocketAddr {
+        self.etcd_port.address()
+    }
+
+    pub async fn start_api_server_on(&self, port: &Port, etcd: SocketAddr) -> Process {
+        let process = Process::spawn(&mut self.api_server_command(port, etcd));
+        let admin = self.client_of(port, &self.admin_token);
         ready(&process, &admin, "/readyz").await;
         // A controller makes this one, and may not have by then.
         ready(&process, &admin, "/api/v1/namespaces/default").await;
-        Arc::new(process)
+        process
     }
 
     fn etcd_client(&self) -> Client {
@@ -202,14 +218,11 @@ impl Settings {
         command
     }
 
-    fn api_server_command(&self) -> Command {
+    fn api_server_command(&self, port: &Port, etcd: SocketAddr) -> Command {
         let mut command = self.command(&self.assets.kube_apiserver);
         command
-            .arg(format!(
-                "--etcd-servers=http://{}",
-                self.etcd_port.address()
-            ))
-            .arg(format!("--secure-port={}", self.api_port.number()))
+            .arg(format!("--etcd-servers=http://{etcd}"))
+            .arg(format!("--secure-port={}", port.number()))
             .args([
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",

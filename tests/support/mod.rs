@@ -19,6 +19,7 @@ mod objects;
 mod pki;
 mod port;
 mod process;
+mod replica;
 mod wait;
 mod watch;
 
@@ -35,5 +36,6 @@ pub use objects::*;
 pub use pki::{Pki, crypto};
 pub use port::Port;
 pub use process::{Output, Process, run, scratch};
+pub use replica::{Balancer, Replica};
 pub use wait::{PATIENCE, eventually, until, within};
 pub use watch::{Event, Stop, Watch};

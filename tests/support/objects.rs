@@ -105,6 +105,15 @@ pub fn named(name: &str) -> Value {
     json!({"metadata": {"name": name}})
 }
 
+/// The least that a kind without required fields, or an Event, needs.
+pub fn sample(kind: Kind, namespace: &str, name: &str) -> Value {
+    let mut object = named(name);
+    if kind.plural == EVENTS.plural {
+        object["involvedObject"] = json!({"namespace": namespace});
+    }
+    object
+}
+
 /// The smallest valid Pod.
 pub fn pod(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "app", "image": "app"}]}})

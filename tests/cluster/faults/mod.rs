@@ -6,6 +6,7 @@ mod limits;
 mod ordeal;
 mod outage;
 mod real;
+mod replicated;
 mod restart;
 mod retries;
 mod rights;

@@ -1,8 +1,8 @@
 //! The end of nsmux, of the API server, and of etcd's history.
 
-use super::storage::Storage;
+use super::storage::{STILL_KINDS, Storage};
 use crate::merging::scene::*;
-use crate::support::hop::Cut;
+use crate::support::hop::{Cut, Requests};
 use crate::support::*;
 
 #[tokio::test]
@@ -67,6 +67,47 @@ async fn after_kill_9_in_a_still_cluster_no_old_version_is_believed() {
     let mut watch = scene.resume(rv(&list)).await;
     expect_expired(&mut scene.resume(with_hole).await).await;
     scene.assert_live(&mut watch).await;
+}
+
+#[tokio::test]
+async fn after_a_restart_one_move_of_the_revision_serves_every_kind() {
+    let (_storage, cluster) = Storage::with_cluster().await;
+    let mut scene = Scene::on(cluster, CONFIGMAPS, &[]).await;
+    scene
+        .account
+        .grant(&[&scene.a, &scene.b], &STILL_KINDS, READ)
+        .await;
+    let [unused, served @ ..] = STILL_KINDS;
+    for kind in served {
+        scene.client.list(&kind.all()).await;
+    }
+    scene.hop.forget();
+    scene.nsmux.restart().await;
+    // Without a revision above the last process's, a streaming list ends in a 503.
+    let stream = async |kind: Kind| {
+        let path = format!("{}?watch=1&{STREAMING_LIST}", kind.all());
+        assert!(
+            scene
+                .nsmux
+                .client()
+                .watch(&path)
+                .await
+                .next()
+                .await
+                .ends_initial_events()
+        );
+    };
+    stream(unused).await;
+
+    for kind in served {
+        let answered =
+            Requests::lists(kind).that("were answered", |seen| seen.answered().is_some());
+        scene.hop.until_seen(&answered, 1).await;
+    }
+    scene.create("default", "elsewhere").await;
+    for kind in served {
+        stream(kind).await;
+    }
 }
 
 #[tokio::test]

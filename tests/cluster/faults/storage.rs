@@ -1,10 +1,12 @@
-//! A cluster whose ConfigMaps are in an etcd of their own. Its revision moves only when a test
-//! writes one, and it can be restored from a backup.
+//! A cluster with a few kinds in an etcd of their own. Its revision moves only when a test
+//! writes one of them, and it can be restored from a backup.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::*;
+
+pub const STILL_KINDS: [Kind; 4] = [CONFIGMAPS, SECRETS, PODS, EVENTS];
 
 pub struct Storage {
     etcd: Option<Process>,
@@ -24,7 +26,8 @@ impl Storage {
             peer_port: Port::reserve(),
         };
         storage.start("live").await;
-        let flag = format!("--etcd-servers-overrides=/configmaps#{}", storage.url());
+        let kinds = STILL_KINDS.map(|kind| format!("/{}#{}", kind.plural, storage.url()));
+        let flag = format!("--etcd-servers-overrides={}", kinds.join(","));
         let options = Options {
             api_server_args: vec![flag],
             ..Options::default()

@@ -207,3 +207,36 @@ async fn a_failing_namespace_is_an_error_and_no_made_up_object() {
     assert_eq!(reply.status, 500);
     assert!(reply.message().contains(&b), "{}", reply.text());
 }
+
+#[tokio::test]
+async fn a_read_that_hangs_fails_in_time_and_holds_up_no_event() {
+    let cluster = Cluster::shared().await;
+    let (account, [a, b]) = cluster.tenant(["a", "b"], &[]).await;
+    account.grant(&[&a, &b], &[NAMESPACES], READ).await;
+    let hop = Hop::start(&cluster).await;
+    let builder = Nsmux::builder(account.kubeconfig_via(hop.address()));
+    let nsmux = builder.namespaces(&[&a, &b]).args([VIRTUAL]).start().await;
+    let (client, all) = (nsmux.client(), NAMESPACES.all());
+    let mut watch = resume(&client, NAMESPACES, rv(&client.list(&all).await)).await;
+    hop.until_open(
+        &Requests::all().that("watch", |seen| seen.path().contains("/watch/")),
+        2,
+    )
+    .await;
+
+    let path = NAMESPACES.object("", &b);
+    let reads_b = Requests::all().that("read b", move |seen| seen.path() == path);
+    hop.forget();
+    let hold = hop.on(reads_b.clone(), Fault::HoldRequest);
+    let (reply, ()) = tokio::join!(client.get(&all), async {
+        hop.until_seen(&reads_b, 1).await;
+        let changed = label(&cluster, &a, "red").await;
+        assert_eq!(watch.next().await.object, changed);
+    });
+    assert!(
+        reply.status == 503 && reply.message().contains(&b),
+        "{reply:?}"
+    );
+    drop(hold);
+    assert_eq!(names(&client.list(&all).await), [&a, &b]);
+}

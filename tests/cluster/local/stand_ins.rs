@@ -137,6 +137,7 @@ async fn static_objects_are_selected_paged_and_shown_in_every_shape() {
         "labelSelector=a+b",
         "fieldSelector=spec.controller=x",
         "continue=x",
+        "shardSelector=x",
     ] {
         assert_eq!(client.get(&format!("{all}?{query}")).await.status, 400);
     }

@@ -2,8 +2,11 @@
 
 mod aggregated;
 mod cache;
+mod cached_lists;
 mod failing;
+mod odd_servers;
 mod order;
+mod quiet;
 mod reads;
 pub mod scene;
 mod strict;

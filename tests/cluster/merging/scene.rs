@@ -56,7 +56,9 @@ impl Scene {
     /// Creates an object behind nsmux's back, and returns its resourceVersion.
     pub async fn create(&self, namespace: &str, name: &str) -> u64 {
         let admin = self.cluster.admin();
-        rv(&admin.create(self.kind, namespace, named(name)).await)
+        rv(&admin
+            .create(self.kind, namespace, sample(self.kind, namespace, name))
+            .await)
     }
 
     /// Sets a ConfigMap's content behind nsmux's back.

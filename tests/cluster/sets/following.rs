@@ -38,6 +38,33 @@ async fn a_selector_follows_labels_from_and_back_to_an_empty_match() {
 }
 
 #[tokio::test]
+async fn a_request_to_an_empty_set_does_not_fix_the_encoding_of_later_ones() {
+    const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+    let (cluster, account, [a]) = seeded(["a"]).await;
+    account.grant_cluster(&[NAMESPACES], READ).await;
+    let key = unique("member");
+    let nsmux = serve(&account, &["--namespace-selector", &key]).await;
+    let client = nsmux
+        .client()
+        .accept(&format!("{PROTOBUF},application/json"));
+    let get = async |query| client.get(&format!("{}?{query}", CONFIGMAPS.all())).await;
+    assert_eq!(
+        get("").await.header("content-type"),
+        Some("application/json")
+    );
+
+    label(&cluster, &a, &key, true).await;
+    until("the change", async || {
+        listed(&nsmux.client(), CONFIGMAPS).await == seeds([&a])
+    })
+    .await;
+    assert_eq!(
+        get("labelSelector=other").await.header("content-type"),
+        Some(PROTOBUF)
+    );
+}
+
+#[tokio::test]
 async fn a_pattern_follows_a_namespace_that_is_deleted_and_recreated() {
     let (cluster, account, [a, b, old]) = seeded(["a", "b", "old"]).await;
     account.grant_cluster(&[NAMESPACES, CONFIGMAPS], READ).await;

@@ -1,13 +1,14 @@
 //! The faults of an ordeal.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Ordeal;
+use super::{Ordeal, Setting};
 use crate::support::hop::{Cut, Fault, Hangup, Hop, Requests, Rule};
 use crate::support::*;
 
@@ -27,10 +28,25 @@ pub enum Blow {
     RestartApiServer,
     /// `kill -9`, while one namespace lags behind.
     KillNsmux,
+    /// One API server's watch cache stops, for longer than a list waits for it.
+    LagWatchCache,
+    /// The balancer drops its connections, so that nsmux meets the other API server.
+    Rebalance,
 }
 
-/// The faults of which an open watch must notice nothing.
-pub const HIDDEN_BLOWS: [Blow; 16] = [
+impl Setting {
+    /// The faults of which an open watch must notice nothing.
+    pub fn hidden_blows(self) -> &'static [Blow] {
+        match self {
+            Self::Plain => &HIDDEN_BLOWS,
+            Self::Replicated => &[Blow::LagWatchCache, Blow::Rebalance, Blow::Compact],
+            // A quiet namespace that loses its watch has lost its history within seconds.
+            Self::Events => &[Blow::Stall, Blow::Cut(Cut::Reset)],
+        }
+    }
+}
+
+const HIDDEN_BLOWS: [Blow; 16] = [
     Blow::Stall,
     Blow::StallAndCut(Cut::Reset),
     Blow::StallAndCut(Cut::End),
@@ -52,11 +68,15 @@ pub const HIDDEN_BLOWS: [Blow; 16] = [
 impl Ordeal {
     pub async fn strike(&mut self, blow: Blow) {
         let namespace = fastrand::choice(&self.namespaces).expect("a namespace");
-        let watches = Requests::watches(CONFIGMAPS).within(namespace);
+        let watches = Requests::watches(self.kind).within(namespace);
         let a_while = || sleep(Duration::from_millis(fastrand::u64(300..900)));
         let hop = &self.hop;
         // A blow that finds no watch would prove nothing.
-        until("an upstream watch", async || hop.open(&watches) > 0).await;
+        until("an upstream watch", async || {
+            self.replicas.is_some() || hop.open(&watches) > 0
+        })
+        .await;
+        let replicas = || self.replicas.as_ref().expect("a replicated cluster");
         match blow {
             Blow::Stall => {
                 let _stall = hop.on(watches, Fault::Stall);
@@ -75,7 +95,7 @@ impl Ordeal {
                     _ => Fault::Answer(code),
                 };
                 hop.forget();
-                let reads = Requests::reads(CONFIGMAPS).within(namespace);
+                let reads = Requests::reads(self.kind).within(namespace);
                 let _refusal = hop.on(reads.clone(), fault);
                 hop.cut(&watches, Cut::End);
                 hop.until_seen(&reads, 1).await;
@@ -89,8 +109,13 @@ impl Ordeal {
             }
             Blow::RotateToken => {
                 self.token.rotate(hop).await;
-                hop.cut(&Requests::watches(CONFIGMAPS), Cut::End);
+                hop.cut(&Requests::watches(self.kind), Cut::End);
             }
+            Blow::LagWatchCache => {
+                let _lag = replicas().0.lag();
+                sleep(Duration::from_secs(4)).await;
+            }
+            Blow::Rebalance => replicas().1.hang_up(),
             Blow::Compact => _ = self.cluster.compact().await,
             Blow::RestartApiServer => {
                 let _stall = hop.on(watches, Fault::Stall);
@@ -134,8 +159,8 @@ impl Token {
         Self::install(account, scratch().join("token"), hop)
     }
 
-    pub fn kubeconfig(&self, cluster: &Cluster, hop: &Hop) -> PathBuf {
-        let server = format!("https://{}", hop.address());
+    pub fn kubeconfig(&self, cluster: &Cluster, address: SocketAddr) -> PathBuf {
+        let server = format!("https://{address}");
         cluster.kubeconfig(&server, json!({"tokenFile": self.file}), "default")
     }
 

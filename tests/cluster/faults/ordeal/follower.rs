@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::LAST;
-use super::reader::{self, Change, Stream, Type};
-use crate::support::Client;
+use super::reader::{self, Change, Collection, Stream, Type};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -41,6 +40,7 @@ pub struct List {
     pub rv: u64,
     /// The request's "not older than". Without one the list is fresh.
     pub oldest: Option<u64>,
+    pub is_inexact: bool,
     pub objects: Vec<Change>,
 }
 
@@ -74,7 +74,7 @@ impl Record {
 }
 
 pub struct Follower {
-    client: Client,
+    client: Collection,
     style: Style,
     selector: &'static str,
     namespaces: usize,
@@ -84,7 +84,12 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(client: Client, style: Style, selector: &'static str, namespaces: usize) -> Self {
+    pub fn new(
+        client: Collection,
+        style: Style,
+        selector: &'static str,
+        namespaces: usize,
+    ) -> Self {
         Self {
             client,
             style,
@@ -134,7 +139,7 @@ impl Follower {
             if token.is_empty() {
                 let key = |object: &Change| format!("{}/{}", object.namespace, object.name);
                 assert!(objects.is_sorted_by_key(key), "out of order: {objects:?}");
-                self.listed(rv, oldest, objects);
+                self.listed(rv, oldest, page.is_inexact, objects);
                 return Some(());
             }
         }
@@ -156,7 +161,7 @@ impl Follower {
             match frame.kind {
                 Type::Added => objects.push(Change::new(frame.kind, frame.object)),
                 Type::Bookmark if frame.object.metadata.ends_initial_events() => {
-                    self.listed(frame.object.metadata.rv(), self.last_rv, objects);
+                    self.listed(frame.object.metadata.rv(), self.last_rv, false, objects);
                     return self.follow(stream).await;
                 }
                 Type::Error if frame.object.code == 410 => {
@@ -216,10 +221,11 @@ impl Follower {
         Some(())
     }
 
-    fn listed(&mut self, rv: u64, oldest: Option<u64>, objects: Vec<Change>) {
+    fn listed(&mut self, rv: u64, oldest: Option<u64>, is_inexact: bool, objects: Vec<Change>) {
         self.note(Step::Listed(List {
             rv,
             oldest,
+            is_inexact,
             objects,
         }));
         (self.last_rv, self.synced) = (Some(rv), true);

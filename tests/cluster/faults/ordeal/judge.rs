@@ -98,7 +98,8 @@ impl Truth {
         let mut counts = Counts::new();
         for (namespace, history) in &self.0 {
             let through = |rv| history.changes.partition_point(|change| change.rv <= rv);
-            let mut possible = through(list.oldest.unwrap_or(list.rv))..=through(list.rv);
+            let newest = if list.is_inexact { u64::MAX } else { list.rv };
+            let mut possible = through(list.oldest.unwrap_or(list.rv))..=through(newest);
             let listed = state(list.objects.iter().filter(|it| it.namespace == *namespace));
             let count = possible.rfind(|&count| history.states[count] == listed);
             let never = || format!("true lists: {namespace} was never as at {}", list.rv);
@@ -197,6 +198,7 @@ mod tests {
             (Some((rv, objects)), _) => Step::Listed(List {
                 rv: rv.parse().unwrap(),
                 oldest: None,
+                is_inexact: false,
                 objects: objects.split_terminator(',').map(change).collect(),
             }),
             (None, Ok(rv)) => Step::Bookmark(rv),

@@ -18,13 +18,14 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-pub use chaos::{Blow, HIDDEN_BLOWS};
+pub use chaos::Blow;
 
 use self::chaos::Token;
 use self::follower::{Follower, Record, Step, Style};
+use self::reader::Collection;
 use self::witness::Witness;
 use self::writer::Writers;
-use crate::support::hop::Hop;
+use crate::support::hop::{Hop, Requests, Seen};
 use crate::support::*;
 
 /// The name of each namespace's last object. A client that holds them all has finished.
@@ -36,10 +37,22 @@ const QUERIES: [(&str, &[Style]); 2] = [
     ("colour=red", &[Style::StreamingList]),
 ];
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Setting {
+    /// ConfigMaps on one API server, behind a hop.
+    Plain,
+    /// Two API servers behind a balancer. They send GOAWAY, and one's watch cache can lag.
+    Replicated,
+    /// Events, with compaction every few seconds and one namespace that stays quiet.
+    Events,
+}
+
 pub struct Ordeal {
     pub nsmux: Nsmux,
     cluster: Cluster,
+    kind: Kind,
     hop: Hop,
+    replicas: Option<(Replica, Balancer)>,
     namespaces: Vec<String>,
     token: Token,
     writers: Writers,
@@ -67,25 +80,52 @@ pub struct Tally {
 }
 
 impl Ordeal {
-    pub async fn start(writes_per_second: u32, flags: &[&str]) -> Self {
+    pub async fn start(setting: Setting, writes_per_second: u32, flags: &[&str]) -> Self {
+        let (kind, flag) = match setting {
+            Setting::Plain => (CONFIGMAPS, None),
+            Setting::Replicated => (CONFIGMAPS, Some("--goaway-chance=0.02".into())),
+            Setting::Events => (EVENTS, Some("--etcd-compaction-interval=5s".into())),
+        };
         let options = Options {
             heartbeat: true,
+            api_server_args: Vec::from_iter(flag),
             ..Options::default()
         };
         let cluster = Cluster::start(options).await;
-        let (account, namespaces) = cluster.tenant(["a", "b", "c", "d"], &[CONFIGMAPS]).await;
-        let namespaces = namespaces.to_vec();
+        let (account, set) = cluster.tenant(["a", "b", "c", "d", "quiet"], &[kind]).await;
+        let namespaces = set[..4].to_vec();
+        let set = if setting == Setting::Events {
+            &set
+        } else {
+            &namespaces[..]
+        };
         let hop = Hop::start(&cluster).await;
+        let mut replicas = None;
+        if setting == Setting::Replicated {
+            let replica = cluster.add_api_server().await;
+            let balancer = Balancer::start(vec![cluster.address(), replica.address()]).await;
+            replicas = Some((replica, balancer));
+        }
+        let server = replicas
+            .as_ref()
+            .map_or(hop.address(), |(_, balancer)| balancer.address());
         let token = Token::new(account, &hop);
-        let nsmux = Nsmux::builder(token.kubeconfig(&cluster, &hop));
-        let nsmux = nsmux.namespaces(&namespaces).args(flags).start().await;
+        let nsmux = Nsmux::builder(token.kubeconfig(&cluster, server));
+        let nsmux = nsmux.namespaces(set).args(flags).start().await;
+        let collection = |client| Collection { client, kind };
 
         let mut followers = JoinSet::new();
         let mut queries = Vec::new();
         for (selector, styles) in QUERIES {
-            let witness = Witness::start(&cluster, &namespaces, selector).await;
+            let witness =
+                Witness::start(collection(cluster.admin().clone()), &namespaces, selector).await;
             let follow = |&style: &Style| {
-                let follower = Follower::new(nsmux.client(), style, selector, namespaces.len());
+                let follower = Follower::new(
+                    collection(nsmux.client()),
+                    style,
+                    selector,
+                    namespaces.len(),
+                );
                 let record = follower.record();
                 followers.spawn(follower.run());
                 (style, record)
@@ -94,11 +134,13 @@ impl Ordeal {
             queries.push(Query { witness, records });
         }
         let pause = Duration::from_secs(1) / writes_per_second;
-        let writers = Writers::start(cluster.admin(), &nsmux.client(), &namespaces, pause);
+        let writers = Writers::start(kind, cluster.admin(), &nsmux.client(), &namespaces, pause);
         let mut ordeal = Self {
             nsmux,
             cluster,
+            kind,
             hop,
+            replicas,
             namespaces,
             token,
             writers,
@@ -120,6 +162,14 @@ impl Ordeal {
             records.all(|(_, record)| record.lock().has_passed(&self.namespaces, now))
         })
         .await;
+    }
+
+    /// How often a list has been asked to stand in for a quiet namespace's bookmark.
+    pub fn proofs_by_list(&self) -> usize {
+        let is_quiet = |seen: &Seen| seen.namespace().is_some_and(|name| name.ends_with("quiet"));
+        let lists = Requests::lists(self.kind).that("are of the quiet namespace", is_quiet);
+        self.hop
+            .count(&lists.that("are proofs", |seen| seen.parameter("limit").is_some()))
     }
 
     pub fn events(&self) -> usize {
@@ -158,9 +208,10 @@ impl Ordeal {
     pub async fn judge(mut self) -> Tally {
         let _paused = self.writers.pause().await;
         for namespace in &self.namespaces {
-            let last = json!({"metadata": {"name": LAST, "labels": {"colour": "red"}}});
+            let mut last = sample(self.kind, namespace, LAST);
+            last["metadata"]["labels"] = json!({"colour": "red"});
             let admin = self.cluster.admin();
-            admin.create(CONFIGMAPS, namespace, last).await;
+            admin.create(self.kind, namespace, last).await;
         }
         self.witnesses_catch_up().await;
         // A client that never finishes has lost something, and the judge can tell what.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::BytesMut;
 use serde::Deserialize;
 
-use crate::support::{CONFIGMAPS, Client, Method};
+use crate::support::{Client, Kind, Method};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,6 +35,8 @@ pub struct Object {
     pub metadata: Metadata,
     pub items: Vec<Object>,
     pub code: u16,
+    /// nsmux has warned that the list may show changes above its resourceVersion.
+    pub is_inexact: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -73,13 +75,27 @@ impl Change {
     }
 }
 
-pub async fn list(client: &Client, query: &[(&str, &str)]) -> Option<Object> {
-    let body = send(client, query).await?.bytes().await.ok()?;
-    Some(serde_json::from_slice(&body).expect("a list in JSON"))
+/// A kind at cluster scope, and the way to it.
+#[derive(Clone)]
+pub struct Collection {
+    pub client: Client,
+    pub kind: Kind,
 }
 
-async fn send(client: &Client, query: &[(&str, &str)]) -> Option<reqwest::Response> {
-    let request = client.request(Method::GET, &CONFIGMAPS.all()).query(query);
+pub async fn list(client: &Collection, query: &[(&str, &str)]) -> Option<Object> {
+    let response = send(client, query).await?;
+    let mut warnings = response.headers().get_all("warning").iter();
+    let is_inexact =
+        warnings.any(|text| text.to_str().is_ok_and(|text| text.contains("watch cache")));
+    let list = serde_json::from_slice(&response.bytes().await.ok()?).expect("a list in JSON");
+    Some(Object { is_inexact, ..list })
+}
+
+async fn send(
+    Collection { client, kind }: &Collection,
+    query: &[(&str, &str)],
+) -> Option<reqwest::Response> {
+    let request = client.request(Method::GET, &kind.all()).query(query);
     let response = request.send().await.ok()?;
     response.status().is_success().then_some(response)
 }
@@ -90,7 +106,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub async fn open(client: &Client, query: &[(&str, &str)]) -> Option<Self> {
+    pub async fn open(client: &Collection, query: &[(&str, &str)]) -> Option<Self> {
         Some(Self {
             response: send(client, &[query, &[("watch", "1")]].concat()).await?,
             buffer: BytesMut::new(),

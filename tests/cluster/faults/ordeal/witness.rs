@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::judge::Truth;
-use super::reader::{self, Change, Stream, Type};
-use crate::support::{Client, Cluster, eventually, until};
+use super::reader::{self, Change, Collection, Stream, Type};
+use crate::support::{eventually, until};
 
 #[derive(Clone)]
 struct Source {
-    admin: Client,
+    admin: Collection,
     namespaces: Vec<String>,
     selector: &'static str,
     changes: Arc<Mutex<Vec<Change>>>,
@@ -25,9 +25,9 @@ pub struct Witness {
 
 impl Witness {
     /// The namespaces must be empty.
-    pub async fn start(cluster: &Cluster, namespaces: &[String], selector: &'static str) -> Self {
+    pub async fn start(admin: Collection, namespaces: &[String], selector: &'static str) -> Self {
         let source = Source {
-            admin: cluster.admin().clone(),
+            admin,
             namespaces: namespaces.to_vec(),
             selector,
             changes: Arc::default(),

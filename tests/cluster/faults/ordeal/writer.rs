@@ -8,7 +8,7 @@ use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::support::{CONFIGMAPS, Client, Method};
+use crate::support::{Client, Kind, Method, sample};
 
 const WRITERS: u32 = 8;
 /// For each writer and namespace, so that the number of objects has a bound.
@@ -21,7 +21,13 @@ pub struct Writers {
 
 impl Writers {
     /// One writer goes through nsmux. Together they write once in each `pause`.
-    pub fn start(admin: &Client, nsmux: &Client, namespaces: &[String], pause: Duration) -> Self {
+    pub fn start(
+        kind: Kind,
+        admin: &Client,
+        nsmux: &Client,
+        namespaces: &[String],
+        pause: Duration,
+    ) -> Self {
         let running = Arc::new(RwLock::new(()));
         let mut tasks = JoinSet::new();
         for id in 0..WRITERS {
@@ -35,7 +41,7 @@ impl Writers {
                     let _running = running.read().await;
                     let namespace = fastrand::choice(&namespaces).expect("a namespace");
                     let name = format!("w{id}-{}", fastrand::usize(..NAMES));
-                    write(&client, namespace, &name).await;
+                    write(&client, kind, namespace, &name).await;
                 }
             });
         }
@@ -51,13 +57,12 @@ impl Writers {
     }
 }
 
-async fn write(client: &Client, namespace: &str, name: &str) {
-    let path = CONFIGMAPS.object(namespace, name);
+async fn write(client: &Client, kind: Kind, namespace: &str, name: &str) {
+    let path = kind.object(namespace, name);
     let colour = if fastrand::bool() { "red" } else { "blue" };
-    let object = json!({
-        "metadata": {"name": name, "labels": {"colour": colour}},
-        "data": {"n": fastrand::u64(..).to_string()},
-    });
+    let mut object = sample(kind, namespace, name);
+    object["metadata"]["labels"] = json!({"colour": colour});
+    object["metadata"]["annotations"] = json!({"n": fastrand::u64(..).to_string()});
     let request = if fastrand::u8(..10) == 0 {
         client.request(Method::DELETE, &path)
     } else {
@@ -66,7 +71,7 @@ async fn write(client: &Client, namespace: &str, name: &str) {
         patch.json(&object)
     };
     if status(request).await == Some(404) {
-        let create = client.request(Method::POST, &CONFIGMAPS.within(namespace));
+        let create = client.request(Method::POST, &kind.within(namespace));
         status(create.json(&object)).await;
     }
 }
