@@ -49,10 +49,18 @@ impl Attributes {
         matches!(self.verb.as_str(), "list" | "watch")
     }
 
+    /// prometheus-operator asks about the resource `prometheuses/status`, and RBAC takes that.
+    pub fn plural_and_subresource(&self) -> (&str, &str) {
+        let joined = self.resource.split_once('/');
+        let joined = joined.filter(|_| self.subresource.is_empty());
+        joined.unwrap_or((&self.resource, &self.subresource))
+    }
+
     /// `deployments.apps/status`.
     pub fn kind(&self) -> String {
-        let mut kind = self.resource.clone();
-        for (mark, part) in [(".", &self.group), ("/", &self.subresource)] {
+        let (plural, subresource) = self.plural_and_subresource();
+        let mut kind = plural.to_owned();
+        for (mark, part) in [(".", self.group.as_str()), ("/", subresource)] {
             if !part.is_empty() {
                 kind.extend([mark, part]);
             }

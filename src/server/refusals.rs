@@ -137,7 +137,9 @@ impl Entry {
         let rule = format!("{} on {kind}", join(&self.verbs));
         match cause {
             Cause::Confined => format!("add {namespaces} to the set, or drop --confine"),
-            Cause::Left => format!("put {namespaces} back in the set, or use --on-leave allow"),
+            Cause::Left => {
+                format!("{namespaces} has left the set, and is read-only until it rejoins")
+            }
             Cause::Escalates => "give the account itself every right that it hands out".into(),
             Cause::OwnNamespace => {
                 format!("grant {rule} with a Role in {namespaces}, nsmux's own namespace")

@@ -255,12 +255,13 @@ fn unreadable(why: impl std::fmt::Display) -> Status {
 impl Attributes {
     /// Whether nsmux may know better than upstream. A yes to `*` would pass for full power.
     fn is_ours(&self, reviews: Reviews) -> bool {
+        let (_, subresource) = self.plural_and_subresource();
         let is_covered = if self.is_list_or_watch() {
-            self.subresource.is_empty()
+            subresource.is_empty() && !self.resource.contains('/')
         } else {
             reviews == Reviews::AllVerbs && !self.verb.is_empty()
         };
-        is_covered && self.namespace.is_empty() && self.verb != "*" && self.subresource != "*"
+        is_covered && self.namespace.is_empty() && self.verb != "*" && subresource != "*"
     }
 
     pub async fn resource(
@@ -273,8 +274,9 @@ impl Attributes {
             (group, "" | "*") => versions_of(upstream, group).await?,
             (_, version) => vec![version.into()],
         };
+        let (plural, _) = self.plural_and_subresource();
         for version in versions {
-            let found = discovery.resource(&self.group, &version, &self.resource);
+            let found = discovery.resource(&self.group, &version, plural);
             if let Some(resource) = found.await? {
                 return Ok(Some(resource));
             }

@@ -16,6 +16,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_tungstenite::{WebSocketStream, tungstenite::protocol::Role};
 
+#[expect(deprecated, reason = "nsmux is built with ring alone")]
 async fn client(settings: &str) -> Client {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let config = match settings {

@@ -1,11 +1,13 @@
 //! The image, built from the Dockerfile, in real pods under a real kubelet.
 //!
 //! Run `tests/pod/install.sh` once, then `cargo test --test pod`, both as root on Linux.
+//! With `DEBUG_IMAGE=1` the image holds the debug binary, which saves the release build.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod app;
 mod node;
+mod operators;
 mod sidecar;
 mod tenant;

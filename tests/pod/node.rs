@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::OnceCell;
 
-use crate::support::{Assets, Process, assets, run, scratch, until};
+use crate::support::{Assets, Nsmux, Process, assets, run, scratch, until};
 
 pub const IMAGE: &str = "localhost/nsmux:test";
 
@@ -38,14 +38,16 @@ impl Node {
         assert!(runtime.is_dir(), "run tests/pod/install.sh first, as root");
         let assets = Assets::find().await;
         let kubelet = assets.sibling("kubelet");
+        assets.sibling("kube-scheduler");
         let folder = scratch();
 
         let image = folder.join("nsmux.tar");
-        finish(
-            script("build-image.sh")
-                .arg(assets::cache().join("image"))
-                .arg(image),
-        );
+        if std::env::var_os("DEBUG_IMAGE").is_some() {
+            pack_debug_binary(&image);
+        } else {
+            let cache = assets::cache().join("image");
+            finish(script("build-image.sh").arg(cache).arg(image));
+        }
         finish(
             script("app-images.sh")
                 .arg(&folder)
@@ -95,6 +97,13 @@ impl Node {
         command
     }
 
+    pub async fn import(&self, archive: &Path) {
+        let mut ctr = self.enter("--mount");
+        ctr.arg(self.runtime.join("usr/bin/ctr"))
+            .args(["--namespace=k8s.io", "images", "import"]);
+        run(ctr.arg(archive)).await.ok();
+    }
+
     pub async fn kill_container(&self, id: &str) {
         let mut ctr = self.enter("--mount");
         ctr.arg(self.runtime.join("usr/bin/ctr"))
@@ -124,7 +133,26 @@ impl Node {
     }
 }
 
-fn script(name: &str) -> Command {
+fn pack_debug_binary(archive: &Path) {
+    let (root, binary) = (scratch(), Nsmux::binary());
+    finish(
+        Command::new("strip")
+            .arg("-o")
+            .arg(root.join("nsmux"))
+            .arg(binary),
+    );
+    let config = r#"{"User": "65532:65532", "Entrypoint": ["/nsmux"], "Cmd": ["serve"]}"#;
+    let mut pack = script("pack-image.sh");
+    finish(
+        pack.arg(archive)
+            .arg("nsmux:test")
+            .arg(root)
+            .arg(config)
+            .arg(binary),
+    );
+}
+
+pub fn script(name: &str) -> Command {
     Command::new(
         Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("tests/pod")
@@ -133,7 +161,7 @@ fn script(name: &str) -> Command {
 }
 
 /// With no deadline and with its progress shown, since a first build takes minutes.
-fn finish(command: &mut Command) {
+pub fn finish(command: &mut Command) {
     let status = command.status().unwrap();
     assert!(status.success(), "{:?}: {status}", command.get_program());
 }

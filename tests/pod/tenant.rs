@@ -21,6 +21,21 @@ pub struct Tenant {
 impl Tenant {
     /// Each namespace starts with a ConfigMap `first`. Pods must pass the given Pod Security level.
     pub async fn new(name: &str, level: &str) -> Self {
+        Self::holding(("Role", "deployer"), name, level).await
+    }
+
+    /// The same with only the built-in role `admin`, which may not grant most operators' rights.
+    pub async fn admin(name: &str) -> Self {
+        let tenant = Self::holding(("ClusterRole", "admin"), name, "baseline").await;
+        let can_i = ["auth", "can-i", "create", "deployments", "--as=deployer"];
+        until("admin to be aggregated", async || {
+            tenant.kubectl(&can_i).await.status.success()
+        })
+        .await;
+        tenant
+    }
+
+    async fn holding((role_kind, role): (&str, &str), name: &str, level: &str) -> Self {
         let [home, a, b, outside] = ["home", "a", "b", "c"].map(|end| format!("{name}-{end}"));
         let mut objects = Vec::new();
         for namespace in [&home, &a, &b, &outside] {
@@ -40,7 +55,7 @@ impl Tenant {
             objects.push(json!({
                 "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding",
                 "metadata": metadata,
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "deployer"},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role},
                 "subjects": [{"kind": "User", "name": "deployer"}],
             }));
         }
@@ -138,7 +153,7 @@ impl Drop for Tenant {
             &["get", "events"],
             &[
                 "logs",
-                "--selector=app",
+                "--selector=!no-such-label",
                 "--all-containers",
                 "--prefix",
                 "--ignore-errors",
@@ -146,9 +161,11 @@ impl Drop for Tenant {
             ],
         ];
         for args in report.iter().filter(|_| std::thread::panicking()) {
-            let mut kubectl = self.node.kubectl("admin", args);
-            if let Ok(output) = kubectl.args(["--namespace", &self.home]).output() {
-                eprintln!("{}", String::from_utf8_lossy(&output.stdout));
+            for namespace in [&self.home, &self.set[0]] {
+                let mut kubectl = self.node.kubectl("admin", args);
+                if let Ok(output) = kubectl.args(["--namespace", namespace]).output() {
+                    eprintln!("{}", String::from_utf8_lossy(&output.stdout));
+                }
             }
         }
     }

@@ -228,6 +228,11 @@ async fn with_all_verbs_a_right_counts_if_every_namespace_of_the_kind_has_it() {
             "{set} {verb} {resource}: {status}"
         );
     }
+    for (resource, expected) in [("deployments/status", true), ("deployments/*", false)] {
+        let asked = json!({"verb": "update", "group": "apps", "resource": resource});
+        let status = review(&nsmux.client().under("/sets/one"), asked).await;
+        assert_eq!(status["allowed"], expected, "{resource}");
+    }
     let can_i = ["auth", "can-i", "delete", "pods", "-A"];
     let said = run(&mut kubectl(nsmux.kubeconfig(), can_i)).await.stdout;
     assert_eq!(

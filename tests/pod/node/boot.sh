@@ -7,7 +7,8 @@
 # ASSETS is the folder of Kubernetes' programs, and RUNTIME the one that install.sh unpacked.
 #
 # The node's address, 192.0.2.1, exists only in its own network. It is also the first address of
-# the service range, so pods reach the API server where they expect it, with no kube-proxy.
+# the service range, so pods reach the API server where they expect it, with no kube-proxy. The
+# API server calls webhooks at their pods' addresses.
 set -euo pipefail
 
 folder=$1
@@ -76,7 +77,7 @@ start kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
   --token-auth-file=tokens.csv --authorization-mode=RBAC \
   --service-account-issuer=https://192.0.2.1 \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
-  --kubelet-preferred-address-types=InternalIP
+  --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing
 
 await ctr version
 for archive in *.tar; do
@@ -85,11 +86,13 @@ done
 
 await kubectl get --raw /readyz
 start kube-controller-manager --kubeconfig="$KUBECONFIG" --root-ca-file=ca.crt \
-  --leader-elect=false --secure-port=0 \
-  --controllers=deployment,replicaset,job,serviceaccount,root-ca-cert-publisher
+  --leader-elect=false --secure-port=0
+start kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
 start kubelet --config="$here/kubelet.yaml" --kubeconfig="$KUBECONFIG" \
   --node-ip=192.0.2.1 --hostname-override=node
 await kubectl wait --for=condition=Ready node/node
+# The kubelet cannot measure this in a user namespace, and some pods ask for it.
+kubectl patch node/node --subresource=status --patch '{"status": {"capacity": {"ephemeral-storage": "100Gi"}}}'
 touch ready
 
 # As the first process, this shell also reaps what the containers leave behind.
