@@ -78,6 +78,10 @@ impl Settings {
             OnForbidden::Fail => "fail".into(),
             OnForbidden::Skip => "skip".into(),
         });
+        let named = self
+            .names
+            .iter()
+            .map(|(kind, name)| format!("{kind}/{name}"));
         let values = [
             ("exclude-namespaces", list(&self.options.choice().exclude)),
             ("config", flags.config.as_ref().and_then(&mounted)),
@@ -85,6 +89,10 @@ impl Settings {
             (
                 "empty",
                 (!self.empty.is_empty()).then(|| names::join(&self.empty)),
+            ),
+            (
+                "names",
+                (!self.names.is_empty()).then(|| names::join(named)),
             ),
         ];
         let static_files = flags

@@ -19,7 +19,8 @@ impl Settings {
             check.section(set.kinds.iter().map(|kind| &kind.name), true);
         }
         check.section(self.cluster_kinds.iter().map(|kind| &kind.name), false);
-        for name in &self.empty {
+        let named = self.names.iter().map(|(kind, _)| kind);
+        for name in self.empty.iter().chain(named) {
             check.kind(name, false);
         }
         for object in &self.static_objects {

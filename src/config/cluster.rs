@@ -1,6 +1,6 @@
 //! The rules for cluster-scoped kinds, from the flags and the file together.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -17,6 +17,8 @@ pub struct ClusterKind {
     pub label_selector: String,
     pub field_selector: String,
     pub when_forbidden: WhenForbidden,
+    /// If there are any, lists and watches show these objects alone.
+    pub names: BTreeSet<Arc<str>>,
 }
 
 /// The answer when upstream refuses a list or watch with 403.
@@ -32,6 +34,7 @@ pub enum WhenForbidden {
 pub struct ClusterKinds {
     filters: Vec<(Pick, Filter)>,
     empty: Vec<Pick>,
+    names: Vec<(Pick, Arc<str>)>,
     objects: Vec<StaticObject>,
 }
 
@@ -42,7 +45,19 @@ impl ClusterKinds {
             .iter()
             .filter(|rule| rule.empty)
             .map(|rule| &rule.name);
+        let in_file = rules.iter().flat_map(|rule| {
+            let pick = catalog.pick(&rule.name);
+            rule.names.iter().map(move |name| (pick.clone(), name))
+        });
+        let in_flags = settings
+            .names
+            .iter()
+            .map(|(kind, name)| (catalog.pick(kind), name));
+        let names = in_file.chain(in_flags);
         Self {
+            names: names
+                .map(|(pick, name)| (pick, name.as_str().into()))
+                .collect(),
             filters: rules
                 .iter()
                 .map(|rule| (catalog.pick(&rule.name), rule.filter.clone()))
@@ -64,12 +79,21 @@ impl ClusterKinds {
         let filter = self.filters.iter().find(|(pick, _)| pick.is(resource));
         let filter = filter.map(|(_, filter)| filter.clone()).unwrap_or_default();
         let when_forbidden = self.when_forbidden(resource);
-        let untouched = filter == Filter::default() && when_forbidden == WhenForbidden::Fail;
+        let names: BTreeSet<_> = self.names(resource).cloned().collect();
+        let untouched = filter == Filter::default()
+            && when_forbidden == WhenForbidden::Fail
+            && names.is_empty();
         (!resource.namespaced && !untouched).then_some(ClusterKind {
             label_selector: filter.label_selector,
             field_selector: filter.field_selector,
             when_forbidden,
+            names,
         })
+    }
+
+    fn names(&self, resource: &Resource) -> impl Iterator<Item = &Arc<str>> {
+        let of_kind = self.names.iter().filter(|(pick, _)| pick.is(resource));
+        of_kind.map(|(_, name)| name)
     }
 
     pub fn when_forbidden(&self, resource: &Resource) -> WhenForbidden {
@@ -78,6 +102,10 @@ impl ClusterKinds {
         };
         let objects: Vec<_> = self.objects.iter().filter(is_of_kind).collect();
         let api_version = resource.api_version();
+        if self.names(resource).next().is_some() {
+            // The real objects were asked for, so nothing may stand in for them.
+            return WhenForbidden::Fail;
+        }
         if objects
             .iter()
             .any(|object| object.api_version != api_version)

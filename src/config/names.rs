@@ -35,6 +35,15 @@ fn unquote(text: &str) -> &str {
     inside('"').or_else(|| inside('\'')).map_or(text, trim)
 }
 
+/// Kinds differ in the names that they allow. These fit no path, or no field selector.
+pub fn check_object(name: &str) -> Result<(), String> {
+    let is_unfit = |c: char| !c.is_ascii_graphic() || r"/%=\*".contains(c);
+    if matches!(name, "" | "." | "..") || name.contains(is_unfit) {
+        return Err(format!("{} is not the name of one object", quote(name)));
+    }
+    Ok(())
+}
+
 fn is_name_char(c: char) -> bool {
     matches!(c, 'a'..='z' | '0'..='9' | '-')
 }

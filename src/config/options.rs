@@ -74,6 +74,10 @@ pub(super) struct Flags {
     #[arg(long, env = "NSMUX_EMPTY", value_name = "KINDS")]
     pub empty: Vec<String>,
 
+    /// Cluster-scoped objects that make up the lists and watches of their kinds, each read by name
+    #[arg(long, env = "NSMUX_NAMES", value_name = "KIND/NAME")]
+    pub names: Vec<String>,
+
     /// A file of cluster-scoped objects to serve when upstream forbids listing their kind
     #[arg(
         id = "static",

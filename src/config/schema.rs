@@ -57,7 +57,7 @@ const KIND: Level = Level {
 };
 const CLUSTER_KIND: Level = Level {
     name: "under clusterKinds.KIND",
-    keys: &[FILTER, &["whenForbidden"]],
+    keys: &[FILTER, &["whenForbidden", "names"]],
 };
 pub(super) const LEVELS: [Level; 4] = [TOP, SET, KIND, CLUSTER_KIND];
 
@@ -224,12 +224,27 @@ impl Reader<'_> {
         let fields = self.fields(&field.node, &CLUSTER_KIND);
         let filter = self.filter(&fields);
         let empty = self.switch(&fields, "whenForbidden", "empty");
+        let names = fields.get("names").map(|node| self.object_names(node));
         let name = self.kind_name(name, &field.place)?;
         Some(ClusterRule {
+            names: names.unwrap_or_default(),
             name,
             filter,
             empty,
         })
+    }
+
+    fn object_names(&mut self, node: &Node) -> Vec<String> {
+        let entries = self.entries(node);
+        if entries.is_empty() {
+            let message =
+                "the list of names is empty; to show no objects, use whenForbidden: empty";
+            self.problems.add(&node.place, message);
+        }
+        for Placed { place, value } in &entries {
+            self.problems.check(place, names::check_object(value));
+        }
+        entries.into_iter().map(|entry| entry.value).collect()
     }
 
     fn kind_name(&mut self, name: &str, place: &Place) -> Option<KindName> {

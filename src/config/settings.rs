@@ -30,6 +30,8 @@ pub struct Settings {
     pub cluster_kinds: Vec<ClusterRule>,
     /// The kinds of `--empty`.
     pub empty: Vec<KindName>,
+    /// The objects of `--names`.
+    pub names: Vec<(KindName, String)>,
     pub static_objects: Vec<Placed<StaticObject>>,
     pub virtual_namespaces: bool,
     pub confine: bool,
@@ -64,6 +66,8 @@ pub struct ClusterRule {
     pub filter: Filter,
     /// Serve an empty list when upstream forbids the real one.
     pub empty: bool,
+    /// If there are any, lists and watches show these objects alone.
+    pub names: Vec<String>,
 }
 
 /// Selectors that are ANDed with the client's. An empty one selects everything.
@@ -198,6 +202,13 @@ impl Settings {
                     .check(&place, KindName::parse(&value, place.clone()))
             })
             .collect();
+        let named = options.entries("names", &flags.names);
+        let named = named
+            .iter()
+            .map(|entry| (&entry.place, kind_and_name(entry)));
+        let names = named
+            .filter_map(|(place, parsed)| loader.problems.check(place, parsed))
+            .collect();
         let static_files = flags
             .static_files
             .iter()
@@ -209,6 +220,7 @@ impl Settings {
             sets,
             cluster_kinds: file.cluster_kinds,
             empty,
+            names,
             static_objects,
             virtual_namespaces: options
                 .virtual_namespaces()
@@ -262,6 +274,16 @@ impl Set {
         rule.and_then(|kind| kind.selection.as_ref())
             .unwrap_or(&self.selection)
     }
+}
+
+fn kind_and_name(entry: &names::Entry) -> Result<(KindName, String), String> {
+    let (kind, name) = entry.value.split_once('/').ok_or_else(|| {
+        let entry = quote(&entry.value);
+        format!("{entry} is not KIND/NAME, such as storageclasses/fast")
+    })?;
+    names::check_object(trim(name))?;
+    let kind = KindName::parse(trim(kind), entry.place.clone())?;
+    Ok((kind, trim(name).into()))
 }
 
 fn default_set(file: &ConfigFile, given_outside: bool, problems: &mut Problems) -> String {

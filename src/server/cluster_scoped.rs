@@ -1,23 +1,25 @@
-//! Lists and watches of cluster-scoped kinds: forwarded, unless an option puts a stand-in there.
+//! Reads of cluster-scoped kinds: forwarded, unless an option names their objects or puts a
+//! stand-in there.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode, Uri, request::Parts};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE, request::Parts};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
     Caller, forward,
     merged::{self, Merged, count, silent_watch, warn},
+    reply,
     uri::with_parameter,
 };
 use crate::{
     cache::{QuerySpec, Target, may},
     object::{Rv, Source},
     sets::WhenForbidden,
-    stand_in::{Configured, VirtualNamespaces, has_stand_in, is_stand_in},
-    upstream::{Body, empty},
-    wire::{ListOptions, Match, Path, Resource, Status, Version},
+    stand_in::{Configured, VirtualNamespaces, has_stand_in, is_stand_in, read_by_name},
+    upstream::{Body, empty, full},
+    wire::{FieldSelector, ListOptions, Match, Path, Resource, Status, Version},
 };
 
 /// How long a watch that can report nothing stays quiet. Some clients hang up after 30 s, and
@@ -54,7 +56,7 @@ impl ClusterScoped {
             api_server,
             sets,
         } = &*self.merged;
-        let (view, (head, _)) = (sets.current(), request.into_parts());
+        let (view, (mut head, _)) = (sets.current(), request.into_parts());
         let query = head.uri.query().unwrap_or_default();
         let watch = path.is_watch(query);
         // A mistake is upstream's to report, unless a stand-in answers.
@@ -91,10 +93,20 @@ impl ClusterScoped {
             if options.continue_token.is_some() || options.version_match == Some(Match::Exact) {
                 return Err(expired);
             }
-            narrowed = with_parameter(&narrowed, "resourceVersion", "")?;
-            if !watch {
-                narrowed = with_parameter(&narrowed, "resourceVersionMatch", "")?;
+            for uri in [&mut narrowed, &mut head.uri] {
+                *uri = with_parameter(uri, "resourceVersion", "")?;
+                if !watch {
+                    *uri = with_parameter(uri, "resourceVersionMatch", "")?;
+                }
             }
+        }
+
+        // RBAC takes a selector on the name for a request by that name, so that needs no merge.
+        if view.scope_by_name(resource).is_some() && !options.as_ref().is_ok_and(selects_one_name) {
+            count("merged");
+            let target = self.merged.target_by_name(resource);
+            let answer = merged::answer(&target, resource, path, head).await;
+            return Ok(answer.unwrap_or_else(reply));
         }
 
         let mut forwarded = Request::from_parts(head.clone(), empty());
@@ -115,6 +127,29 @@ impl ClusterScoped {
         }
         count("forwarded");
         Ok(response)
+    }
+
+    /// What a stand-in's list shows under a name that upstream refused to `get`.
+    pub async fn by_name(
+        &self,
+        set: &str,
+        resource: &Arc<Resource>,
+        name: &str,
+        head: &Parts,
+    ) -> Result<Option<Response<Body>>, Status> {
+        // A watch's events are single objects too, so its offers have the same shapes.
+        let Ok(offers) = merged::offers(head, true) else {
+            return Ok(None);
+        };
+        let (api_server, view) = (&self.merged.api_server, self.merged.sets.current());
+        let object = read_by_name(api_server, &view, set, resource, name, &offers).await?;
+        Ok(object.map(|object| {
+            count("local");
+            let mut response = Response::new(full(format!("{object}\n")));
+            let json = HeaderValue::from_static("application/json");
+            response.headers_mut().insert(CONTENT_TYPE, json);
+            response
+        }))
     }
 
     async fn configured(
@@ -218,6 +253,11 @@ async fn stand_in(
     }
     count("local");
     Ok(response)
+}
+
+fn selects_one_name(options: &ListOptions) -> bool {
+    let fields = FieldSelector::parse(&options.field_selector).unwrap_or_default();
+    fields.required("metadata.name").is_some()
 }
 
 fn named_revision(options: &ListOptions) -> Option<Rv> {

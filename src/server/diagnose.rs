@@ -119,7 +119,10 @@ fn cause(
             None => Cause::NeedsNamespace,
         }
     } else if asked.is_list_or_watch() {
-        Cause::ClusterList
+        match resource.and_then(|resource| view.scope_by_name(resource)) {
+            Some(_) => Cause::ConfiguredNames,
+            None => Cause::ClusterList,
+        }
     } else if !asked.name.is_empty() {
         Cause::ClusterByName
     } else {

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const REVISION_READS_AT_ONCE: usize = 8;
+/// Where a set's name would stand, for objects that are the same in every set.
+const BY_NAME: &str = "(by name)";
 
 /// The cache, tied to the API server and to the sets.
 pub struct Merged {
@@ -51,6 +53,18 @@ impl Merged {
             Backing {
                 upstream: self.api_server.clone(),
                 scope: Box::new(move || sets.current().scope(&set, &resource)),
+                is_stand_in: false,
+            }
+        })
+    }
+
+    /// Of a cluster-scoped resource that has `names`.
+    pub fn target_by_name(&self, resource: &Arc<Resource>) -> Target {
+        self.cache.target(BY_NAME, resource, || {
+            let (sets, resource) = (self.sets.clone(), resource.clone());
+            Backing {
+                upstream: self.api_server.clone(),
+                scope: Box::new(move || sets.current().scope_by_name(&resource)),
                 is_stand_in: false,
             }
         })
@@ -119,12 +133,13 @@ impl Merged {
                     &served.version,
                     &served.plural,
                 );
-                if let Ok(Some(resource)) = found.await
-                    && resource.namespaced
-                {
-                    // The first request will meet the same failure, and report it.
-                    this.target(&set, &resource).read_revision().await.ok();
-                }
+                let target = match found.await {
+                    Ok(Some(resource)) if resource.namespaced => this.target(&set, &resource),
+                    Ok(Some(resource)) if set == BY_NAME => this.target_by_name(&resource),
+                    _ => return,
+                };
+                // The first request will meet the same failure, and report it.
+                target.read_revision().await.ok();
             });
         reads.await;
     }
@@ -196,7 +211,7 @@ where
     ))
 }
 
-fn offers(head: &Parts, watch: bool) -> Result<Vec<Offer>, Status> {
+pub fn offers(head: &Parts, watch: bool) -> Result<Vec<Offer>, Status> {
     let accept = head
         .headers
         .get(header::ACCEPT)

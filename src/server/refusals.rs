@@ -34,6 +34,8 @@ pub enum Cause {
     NeedsNamespace,
     Namespaces,
     ClusterList,
+    /// The same for a kind that has `names`.
+    ConfiguredNames,
     ClusterByName,
     ClusterOther,
 }
@@ -157,8 +159,13 @@ impl Entry {
             Cause::NeedsNamespace => "the request must name a namespace".into(),
             Cause::Namespaces => "use --virtual-namespaces, which shows those of the set".into(),
             Cause::ClusterList => {
-                format!("use --empty {kind} or --static FILE, or grant {rule} with a ClusterRole")
+                format!(
+                    "use --empty {kind}, --static FILE or --names {kind}/NAME, or grant {rule} with a ClusterRole"
+                )
             }
+            Cause::ConfiguredNames => format!(
+                "grant {rule} with a ClusterRole that has each of the kind's names in resourceNames"
+            ),
             Cause::ClusterByName => {
                 format!("grant {rule} with a ClusterRole that has resourceNames: [{names}]")
             }

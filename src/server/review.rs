@@ -119,6 +119,12 @@ async fn judge(
         let reason = "nsmux shows the members of its set as namespaces".into();
         return Ok(Some(Verdict { allowed, reason }));
     }
+    if let Some(scope) = view
+        .scope_by_name(resource)
+        .filter(|_| asked.name.is_empty())
+    {
+        return judge_by_name(upstream, &scope, asked).await.map(Some);
+    }
     let stands_in = !review.allowed && has_stand_in(view, resource, &asked.verb);
     Ok(stands_in.then(|| Verdict {
         allowed: true,
@@ -163,6 +169,27 @@ async fn judge_merged(
                 format!("nsmux may not {verb} {resource} in all namespaces")
             }
         },
+    })
+}
+
+async fn judge_by_name(
+    upstream: &Upstream,
+    scope: &Scope,
+    asked: &Attributes,
+) -> Result<Verdict, Status> {
+    let (mut asked, kind) = (asked.clone(), asked.kind());
+    for name in &scope.names {
+        asked.name = name.to_string();
+        if let Some(Attributes { verb, .. }) = refusal(upstream, &asked, &Namespace::all()).await? {
+            return Ok(Verdict {
+                allowed: false,
+                reason: format!("nsmux may not {verb} {kind} named {name:?}"),
+            });
+        }
+    }
+    Ok(Verdict {
+        allowed: true,
+        reason: format!("nsmux merges {kind} from the objects that it is given by name"),
     })
 }
 

@@ -150,6 +150,12 @@ impl Router {
         if own && request.method() == Method::GET && path.is_cluster_collection() {
             return Box::pin(self.collection(view, set, path, request)).await;
         }
+        if own
+            && request.method() == Method::GET
+            && let Some(name) = cluster_scoped_name(path)
+        {
+            return Box::pin(self.object(set, path, name, request)).await;
+        }
         if own && review::is_review(request.method(), path) {
             count("forwarded");
             let reviews = self.observer.reviews;
@@ -222,6 +228,29 @@ impl Router {
             .await
     }
 
+    async fn object(
+        &self,
+        set: &str,
+        path: &Path,
+        name: &str,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, Status> {
+        let (head, body) = request.into_parts();
+        let request = Request::from_parts(head.clone(), body);
+        let response = forward(&self.upstream, Caller::Own, request).await;
+        if response.status() == StatusCode::FORBIDDEN
+            && let Some(resource) = self.resource(path).await?
+            && let Some(shown) = self
+                .cluster_scoped
+                .by_name(set, &resource, name, &head)
+                .await?
+        {
+            return Ok(shown);
+        }
+        count("forwarded");
+        Ok(response)
+    }
+
     async fn confine(
         &self,
         view: &View,
@@ -249,6 +278,14 @@ impl Router {
         count("forwarded");
         forward(&self.upstream, caller, request).await
     }
+}
+
+/// The name, if the path is that of one cluster-scoped object.
+fn cluster_scoped_name(path: &Path) -> Option<&str> {
+    let is_namespace = path.group.is_empty() && path.resource == "namespaces";
+    let is_object = path.subresource.is_none() && !path.legacy_watch;
+    let name = path.name.as_deref();
+    name.filter(|_| is_object && (path.namespace.is_none() || is_namespace))
 }
 
 fn refuse(status: Status) -> Response<Body> {

@@ -35,10 +35,15 @@ pub struct Tracked {
     kind: Kind,
 }
 
-/// `None` if the request changes no namespaced object.
+/// `None` if the request changes nothing that a source could cover.
 pub fn begin(cache: &Arc<Cache>, path: &Path, request: &Request<Body>) -> Option<Tracked> {
     let kind = classify(request.method(), path)?;
-    let namespace = path.namespace.as_deref()?;
+    // As for RBAC, the path of a Namespace object has it lie in itself.
+    let is_namespace = path.group.is_empty() && path.resource == "namespaces";
+    let (source, namespace) = match path.namespace.as_deref().filter(|_| !is_namespace) {
+        Some(namespace) => (Source::Namespace(Namespace::new(namespace)), namespace),
+        None => (Source::Name(path.name.as_deref()?.into()), ""),
+    };
     let mut parameters =
         form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     if parameters.any(|(name, value)| name == "dryRun" && value == "All") {
@@ -46,7 +51,7 @@ pub fn begin(cache: &Arc<Cache>, path: &Path, request: &Request<Body>) -> Option
     }
     let guard = cache.begin_write(
         (path.group.clone(), path.resource.clone()),
-        Source::Namespace(Namespace::new(namespace)),
+        source,
         path.name.as_deref().map(|name| Key::new(namespace, name)),
         matches!(kind, Kind::Save | Kind::Scale),
     );

@@ -137,6 +137,17 @@ impl View {
         self.cluster_kinds.get(resource)
     }
 
+    /// `None` unless the kind is served from one source per name.
+    pub fn scope_by_name(&self, resource: &Resource) -> Option<Scope> {
+        let kind = self.cluster_kind(resource)?;
+        (!kind.names.is_empty()).then(|| Scope {
+            names: kind.names,
+            label_selector: kind.label_selector,
+            field_selector: kind.field_selector,
+            ..Scope::default()
+        })
+    }
+
     pub fn virtual_namespaces(&self) -> bool {
         self.virtual_namespaces
     }

@@ -33,7 +33,7 @@ use crate::{
 
 const READS_AT_ONCE: usize = 16;
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-const GET_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const GET_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_PERIOD: Duration = Duration::from_secs(10);
 /// A large set is polled less often, to stay below twenty namespaces a second.
 const POLL_PACE: Duration = Duration::from_millis(50);
@@ -296,7 +296,7 @@ impl ListerWatcher for Arc<VirtualNamespaces> {
     }
 }
 
-async fn in_time<T>(
+pub(super) async fn in_time<T>(
     limit: Duration,
     read: impl Future<Output = Result<T, ReadError>>,
 ) -> Result<T, ReadError> {
@@ -304,14 +304,14 @@ async fn in_time<T>(
     timeout(limit, read).await.map_err(late)?
 }
 
-fn real(object: &Object) -> Result<Item, ReadError> {
+pub(super) fn real(object: &Object) -> Result<Item, ReadError> {
     let malformed = |_| ReadError::Unreadable(DecodeError::Malformed("a namespace is not JSON"));
     let content = serde_json::from_slice(&Codec::json_item(object)).map_err(malformed)?;
     Ok(Item::real(content, object.rv))
 }
 
 /// All that is true of every namespace in use.
-fn minimal(name: &Namespace) -> Item {
+pub(super) fn minimal(name: &Namespace) -> Item {
     let name = Value::from(name.as_str());
     Item::made_up(json!({
         "metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}},

@@ -21,12 +21,7 @@ impl Presenter {
         let has_status_column = resource.is_namespaces();
         let mut codec = Codec::new(resource, encoding, false, usize::MAX);
         if let Shape::Table(..) = encoding.shape {
-            let columns = [
-                Some(column("Name", "name", "The name of the object")),
-                has_status_column.then(|| column("Status", "", "The status of the namespace")),
-                Some(column("Age", "", "The time since the object was created")),
-            ];
-            let columns: Vec<_> = columns.into_iter().flatten().collect();
+            let columns = columns(has_status_column);
             let table = json!({"kind": "Table", "columnDefinitions": columns}).to_string();
             codec = codec.decode_list(table.as_bytes()).map_err(failed)?.codec;
         }
@@ -39,18 +34,49 @@ impl Presenter {
 
     /// The object's own resourceVersion is `revision`, whatever its body shows.
     pub fn object(&self, item: &Item, revision: Rv) -> Result<Object, Status> {
-        let Encoding { format, shape } = self.codec.encoding();
-        if format == Format::Protobuf {
+        if self.codec.encoding().format == Format::Protobuf {
             return Err(Status::not_acceptable(
                 "nsmux has no schema to write its stand-in objects as protobuf; accept application/json too",
             ));
         }
-        let mut content = item.content.clone();
-        let rv = item.real_rv.unwrap_or(revision);
-        if let Some(Value::Object(metadata)) = content.get_mut("metadata") {
-            metadata.insert("resourceVersion".into(), rv.to_string().into());
+        let json = self
+            .shown(item, item.real_rv.or(Some(revision)))
+            .to_string();
+        let object = self
+            .codec
+            .decode_json_item(json.as_bytes())
+            .map_err(failed)?;
+        Ok(Object {
+            rv: revision,
+            ..object
+        })
+    }
+
+    /// The JSON reply to a read by name. Only a real object has a resourceVersion outside a list.
+    pub fn reply(&self, item: &Item) -> Value {
+        let shown = self.shown(item, item.real_rv);
+        match self.codec.encoding().shape {
+            Shape::Object => joined([self.type_meta.clone(), shown]),
+            Shape::Metadata(_) => shown,
+            Shape::Table(version, _) => json!({
+                "kind": "Table",
+                "apiVersion": version.api_version(),
+                "metadata": {},
+                "columnDefinitions": columns(self.has_status_column),
+                "rows": [shown],
+            }),
         }
-        let shown = match shape {
+    }
+
+    fn shown(&self, item: &Item, rv: Option<Rv>) -> Value {
+        let mut content = item.content.clone();
+        if let Some(Value::Object(metadata)) = content.get_mut("metadata") {
+            match rv {
+                Some(rv) => metadata.insert("resourceVersion".into(), rv.to_string().into()),
+                None => metadata.shift_remove("resourceVersion"),
+            };
+        }
+        match self.codec.encoding().shape {
             Shape::Object => content,
             Shape::Metadata(version) => partial(version, &content),
             Shape::Table(version, include) => {
@@ -60,16 +86,7 @@ impl Presenter {
                 };
                 json!({"cells": self.cells(item), "object": object})
             }
-        };
-        let json = shown.to_string();
-        let object = self
-            .codec
-            .decode_json_item(json.as_bytes())
-            .map_err(failed)?;
-        Ok(Object {
-            rv: revision,
-            ..object
-        })
+        }
     }
 
     fn cells(&self, item: &Item) -> Vec<String> {
@@ -95,6 +112,15 @@ pub fn joined(objects: impl IntoIterator<Item = Value>) -> Value {
         _ => Map::new(),
     });
     members.collect()
+}
+
+fn columns(with_status: bool) -> Vec<Value> {
+    let columns = [
+        Some(column("Name", "name", "The name of the object")),
+        with_status.then(|| column("Status", "", "The status of the namespace")),
+        Some(column("Age", "", "The time since the object was created")),
+    ];
+    columns.into_iter().flatten().collect()
 }
 
 fn column(name: &str, format: &str, description: &str) -> Value {

@@ -126,3 +126,68 @@ async fn deployments_scale_and_garbage_goes_but_not_what_an_unreadable_node_owns
     assert_eq!(count(&stage, PODS, &stage.outside).await, 0);
     assert_eq!(count(&stage, CONFIGMAPS, &stage.outside).await, 1);
 }
+
+#[tokio::test]
+async fn what_a_live_owner_owns_is_spared_where_a_stand_in_shows_that_owner() {
+    let stage = Stage::new(&[CONFIGMAPS, SECRETS]).await;
+    let (admin, a) = (stage.cluster.admin(), &stage.a);
+    let mut owners = vec![("Namespace", admin.get(&NAMESPACES.object("", a)).await.ok())];
+    let mut stand_ins = Vec::new();
+    for uid in [None, Some("of-an-earlier-node")] {
+        let name = unique("node");
+        owners.push(("Node", admin.create(NODES, "", named(&name)).await));
+        let metadata = json!({"name": name, "uid": uid});
+        stand_ins.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}));
+    }
+    let name = |owner: &Value| owner["metadata"]["name"].as_str().unwrap().to_owned();
+    for (kind, owner) in &owners {
+        admin
+            .create(CONFIGMAPS, a, owned_by(&name(owner), kind, owner))
+            .await;
+    }
+    let gone = admin.create(SECRETS, a, named("owner")).await;
+    admin
+        .create(CONFIGMAPS, a, owned_by("garbage", "Secret", &gone))
+        .await;
+    admin.delete(SECRETS, a, "owner").await;
+
+    // A wildcard would let the account read the real Namespace.
+    let resources = [
+        "api-resources",
+        "--namespaced",
+        "--verbs=list,watch",
+        "--output=name",
+    ];
+    let resources = run(&mut kubectl(stage.cluster.admin_kubeconfig(), resources))
+        .await
+        .ok();
+    let plurals = resources.lines().map(|name| name.split('.').next());
+    let rule = json!({"apiGroups": ["*"], "resources": Vec::from_iter(plurals), "verbs": ALL});
+    stage.account.grant_rules(&stage.set(), json!([rule])).await;
+    let file = scratch().join("nodes.json");
+    std::fs::write(&file, json!(stand_ins).to_string()).unwrap();
+    let empty = cluster_scoped_kinds(&stage.cluster).await;
+    let args = [
+        "--virtual-namespaces",
+        "--static",
+        file.to_str().unwrap(),
+        "--empty",
+        &empty,
+    ];
+    let nsmux = stage.nsmux(&args).await;
+
+    let manager = Process::spawn(&mut controller_manager(&stage, &nsmux.kubeconfig()));
+    becomes(&stage, CONFIGMAPS, a, owners.len()).await;
+    for (kind, owner) in &owners {
+        let (plural, name) = (format!("{}s", kind.to_lowercase()), name(owner));
+        nsmux
+            .client()
+            .get(&format!("/api/v1/{plural}/{name}"))
+            .await
+            .ok();
+        manager
+            .printed(&format!(r#"{plural} \"{name}\" is forbidden"#))
+            .await;
+        admin.get(&CONFIGMAPS.object(a, &name)).await.ok();
+    }
+}

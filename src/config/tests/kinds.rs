@@ -136,3 +136,44 @@ fn the_empty_flag_adds_to_the_files_rule_for_the_same_kind() {
         None
     );
 }
+
+#[test]
+fn names_of_objects_come_from_the_file_and_the_flag_and_reach_a_sidecar() {
+    let folder = Folder::new();
+    folder.write("c.yaml", "clusterKinds: {no: {names: [007, 'b, a']}}");
+    let args = [
+        "--namespaces=a",
+        "--config=$/c.yaml",
+        "--names=Node/c, nodes/a,",
+    ];
+    let settings = folder.load(&args).unwrap();
+    let kinds = crate::config::ClusterKinds::new(&settings, &catalog());
+    let names = kinds.get(&resource("nodes")).unwrap().names;
+    assert_eq!(crate::config::names::join(names), "007,a,b,c");
+    assert!(
+        settings
+            .bundle("/")
+            .args
+            .contains(&"--names=Node/c,nodes/a".into())
+    );
+
+    for (names, expected) in [
+        ("[]", "is empty"),
+        ("['op-*']", "not the name of one object"),
+    ] {
+        assert_refused(
+            config(format!("clusterKinds: {{nodes: {{names: {names}}}}}")),
+            expected,
+        );
+    }
+    for (flag, expected) in [
+        ("nodes", "not KIND/NAME"),
+        ("nodes/", "not the name"),
+        ("nodes/a=b", "not the name"),
+    ] {
+        assert_refused(flags(&["--namespaces=a", "--names", flag]), expected);
+    }
+    let namespaced = flags(&["--namespaces=a", "--names=pods/x"]).unwrap();
+    let problems = namespaced.check_kinds(&catalog()).unwrap_err();
+    assert!(problems.to_string().contains("pods is namespaced"));
+}

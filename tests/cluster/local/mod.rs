@@ -1,6 +1,8 @@
 //! What nsmux answers by itself: access reviews, and stand-ins for cluster-scoped kinds.
 
+mod by_name;
 mod leaves;
+mod names;
 mod namespaces;
 mod refusals;
 mod reviews;
