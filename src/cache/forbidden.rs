@@ -83,6 +83,20 @@ pub fn skip_warning(state: &State) -> Option<String> {
     ))
 }
 
+/// The client's error, which names the way around a 403 for one namespace among several.
+pub fn with_advice(state: &State, failure: Failure) -> Status {
+    let Failure {
+        mut status,
+        forbidden,
+    } = failure;
+    let could_skip =
+        (state.scope.as_ref()).is_some_and(|it| !it.skip_forbidden && it.namespaces.len() > 1);
+    if forbidden.is_some() && could_skip {
+        status.message += "; to leave such namespaces out, give nsmux --on-forbidden skip";
+    }
+    status
+}
+
 /// Fails if every namespace is skipped.
 pub fn require_a_source(state: &State) -> Result<(), Status> {
     if !state.is_locked_out() {
@@ -192,18 +206,19 @@ async fn access(reader: &Reader, source: &Source) -> Result<Access, Failure> {
     })
 }
 
+/// One line for all that changed, however many they are.
 fn log_skips(set: &str, state: &State, before: &[Source]) {
     let (resource, after) = (&state.resource, Vec::from_iter(state.skipped_sources()));
-    for namespace in after
-        .iter()
-        .filter(|source| before.binary_search(source).is_err())
-    {
-        tracing::warn!(set, %resource, %namespace, "skipping a forbidden namespace; grant list and watch there to include it");
+    let only_in = |these: &[Source], those: &[Source]| {
+        let sources = these
+            .iter()
+            .filter(|source| those.binary_search(source).is_err());
+        name_some(sources.cloned())
+    };
+    if let Some(names) = only_in(&after, before) {
+        tracing::warn!(set, %resource, "skipping forbidden namespaces: {names}; grant list and watch there to include them");
     }
-    for namespace in before
-        .iter()
-        .filter(|source| after.binary_search(source).is_err())
-    {
-        tracing::info!(set, %resource, %namespace, "a skipped namespace is now allowed, and joins");
+    if let Some(names) = only_in(before, &after) {
+        tracing::info!(set, %resource, "skipped namespaces are now allowed, and join: {names}");
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     failure::Failure,
+    forbidden,
     list::{self, ListReply},
     queries::Selectors,
     query::QueryGuard,
@@ -101,7 +102,9 @@ impl Target {
             if query.closed.get().is_none() {
                 self.cache.handle_failure(&query, &failure);
             }
-            refusal = failure.status;
+            refusal = self
+                .cache
+                .with(|state| forbidden::with_advice(state, failure));
             if refusal.code != 406 {
                 break;
             }

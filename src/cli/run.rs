@@ -28,6 +28,7 @@ use super::serve::{address, raise_open_files_limit};
 use crate::{
     config::Mode,
     server::proxy::{self, Placement, Proxy},
+    state::Lifetime,
 };
 
 // What a shell gives for a command that it cannot start.
@@ -82,6 +83,7 @@ impl Run {
             admin_listen: self.admin_listen,
             // One level down, since nsmux closes a folder that it makes to other users.
             state_dir: Some(scratch.path().join("state")),
+            lifetime: Lifetime::OneProcess,
             tls_by_default: true,
         };
         let proxy = tokio::select! {

@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     manifests::DROPPED_VARIABLE,
     server::proxy::{self, Placement, Proxy},
+    state::Lifetime,
 };
 
 #[derive(Args, Debug)]
@@ -66,6 +67,7 @@ impl Serve {
             listen: freed(self.listen),
             admin_listen: Some(freed(self.admin_listen)),
             state_dir: self.state_dir,
+            lifetime: Lifetime::Lasting,
             tls_by_default: false,
         };
         let proxy = tokio::select! {

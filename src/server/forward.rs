@@ -2,9 +2,7 @@
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version,
-    header::{
-        CONNECTION, EXPECT, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
-    },
+    header::{CONNECTION, EXPECT, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, UPGRADE},
 };
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -17,7 +15,7 @@ use super::{
     reply,
 };
 use crate::{
-    upstream::{Body, Upstream, empty},
+    upstream::{Body, HOP_HEADERS, Upstream, empty},
     wire::Status,
 };
 
@@ -87,20 +85,11 @@ fn asked_protocol(headers: &HeaderMap) -> Option<HeaderValue> {
 }
 
 fn remove_hop_headers(headers: &mut HeaderMap) {
-    const ALWAYS: [HeaderName; 8] = [
-        CONNECTION,
-        HeaderName::from_static("keep-alive"),
-        HeaderName::from_static("proxy-connection"),
-        PROXY_AUTHENTICATE,
-        PROXY_AUTHORIZATION,
-        TE,
-        TRANSFER_ENCODING,
-        UPGRADE,
-    ];
     let named: Vec<_> = list(headers, CONNECTION)
         .filter_map(|name| HeaderName::from_bytes(name).ok())
         .collect();
-    for name in named.into_iter().chain(ALWAYS) {
+    let for_proxies = [PROXY_AUTHENTICATE, PROXY_AUTHORIZATION];
+    for name in named.into_iter().chain(HOP_HEADERS).chain(for_proxies) {
         headers.remove(name);
     }
 }

@@ -31,7 +31,7 @@ use crate::{
     cache::{self, Cache, ServedResources},
     config::{self, limits::Limits},
     sets::{OnLeave, Sets},
-    state::{self, Folder, authority},
+    state::{self, Folder, Lifetime, authority},
     telemetry::{logging, metrics::METRICS},
     upstream::{self, Body, Discovery, Upstream},
 };
@@ -78,6 +78,7 @@ pub struct Placement {
     pub admin_listen: Option<SocketAddr>,
     /// `None` for the user's own folder.
     pub state_dir: Option<PathBuf>,
+    pub lifetime: Lifetime,
     pub tls_by_default: bool,
 }
 
@@ -109,10 +110,7 @@ impl Proxy {
         }
 
         let at = upstream.whereabouts();
-        let seed = format!(
-            "{} {:?} {}",
-            at.server, at.context, placement.tls_by_default
-        );
+        let seed = format!("{} {:?} {:?}", at.server, at.context, placement.lifetime);
         let listener = listen::bind(placement.listen, "--listen", &seed)?;
         let address = reachable(listener.local_addr()?);
         let admin = placement
@@ -120,11 +118,12 @@ impl Proxy {
             .map(|address| listen::bind(address, "--admin-listen", &seed));
         let admin = admin.transpose()?;
         let admin_address = admin.as_ref().map(|admin| admin.local_addr()).transpose()?;
-        let folder = Folder::open(&match placement.state_dir {
+        let path = match placement.state_dir {
             Some(path) => path,
             None => Folder::default_path(address.port())?,
-        })?;
-        state::cluster::has_changed(&folder, &upstream)?;
+        };
+        let folder = Folder::open(&path, placement.lifetime)?;
+        state::cluster::record(&folder, &upstream)?;
         let tls = use_tls.then(|| secure(&options.tls, address, &upstream, &folder));
         let tls = tls.transpose()?;
 

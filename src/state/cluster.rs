@@ -16,8 +16,9 @@ struct Record {
     authorities: Vec<String>,
 }
 
-/// Notes the cluster. If the folder was last used for another, it warns and returns true.
-pub fn has_changed(folder: &Folder, upstream: &Upstream) -> anyhow::Result<bool> {
+/// Warns if the folder was last used for another cluster. The cache need not know: after any
+/// restart it refuses the resourceVersions that it did not hand out.
+pub fn record(folder: &Folder, upstream: &Upstream) -> anyhow::Result<()> {
     let fingerprint = |der: &[u8]| BASE64_STANDARD.encode(digest(&SHA256, der));
     let now = Record {
         server: upstream.url().into(),
@@ -30,7 +31,7 @@ pub fn has_changed(folder: &Folder, upstream: &Upstream) -> anyhow::Result<bool>
         folder.write_private(RECORD, &serde_json::to_string(&now)?)?;
     }
     let Some(before) = before.filter(|before| !before.is_same_cluster(&now)) else {
-        return Ok(false);
+        return Ok(());
     };
     tracing::warn!(
         "the state folder {} was last used for another cluster, at {}; its clients now reach {} at {}, and their old resourceVersions get a 410",
@@ -39,7 +40,7 @@ pub fn has_changed(folder: &Folder, upstream: &Upstream) -> anyhow::Result<bool>
         upstream.whereabouts().cluster,
         now.server,
     );
-    Ok(true)
+    Ok(())
 }
 
 impl Record {

@@ -32,9 +32,27 @@ const FORMAT: &str = "1";
 /// with the state folder.
 const MOVED_SERVICE_ACCOUNT: &str = "/var/run/secrets/nsmux/serviceaccount";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lifetime {
+    /// Its files outlive a power cut.
+    Lasting,
+    /// Nothing waits for the disk, which can take longer than a short command does.
+    OneProcess,
+}
+
+impl Lifetime {
+    fn sync(self, file: &File) -> io::Result<()> {
+        match self {
+            Self::Lasting => file.sync_all(),
+            Self::OneProcess => Ok(()),
+        }
+    }
+}
+
 /// A state folder, locked for as long as this lives.
 pub struct Folder {
     path: PathBuf,
+    lifetime: Lifetime,
     restarted: bool,
     _lock: File,
 }
@@ -43,6 +61,7 @@ pub struct Folder {
 pub struct Note {
     folder: PathBuf,
     name: &'static str,
+    lifetime: Lifetime,
 }
 
 impl Note {
@@ -53,7 +72,7 @@ impl Note {
 
     /// On failure it is removed, since an outdated one would mislead.
     pub fn write(&self, text: &str) {
-        if let Err(error) = replace(&self.folder, self.name, text, 0o600) {
+        if let Err(error) = replace(&self.folder, self.name, text, 0o600, self.lifetime) {
             let path = self.folder.join(self.name);
             tracing::warn!("cannot write {}: {error}", path.display());
             let _ = fs::remove_file(path);
@@ -76,11 +95,11 @@ impl Folder {
 
     /// Locks the folder and marks it, durably: a later process must know of this one, whose
     /// resourceVersions it cannot explain.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Self::try_open(path).with_context(|| unusable(path))
+    pub fn open(path: &Path, lifetime: Lifetime) -> anyhow::Result<Self> {
+        Self::try_open(path, lifetime).with_context(|| unusable(path))
     }
 
-    fn try_open(path: &Path) -> anyhow::Result<Self> {
+    fn try_open(path: &Path, lifetime: Lifetime) -> anyhow::Result<Self> {
         let path = std::path::absolute(path)?;
         let private = path.join(PRIVATE);
         create(&private)?;
@@ -94,6 +113,7 @@ impl Folder {
         }
         let mut folder = Self {
             path,
+            lifetime,
             restarted: false,
             _lock: lock,
         };
@@ -110,7 +130,7 @@ impl Folder {
                 folder.write_private(MARKER, &format!("{FORMAT}\n"))?;
                 for parent in folder.path.ancestors().take(2) {
                     // A parent may be unreadable, and then it is not one that nsmux made.
-                    let _ = File::open(parent).and_then(|parent| parent.sync_all());
+                    let _ = File::open(parent).and_then(|parent| lifetime.sync(&parent));
                 }
             }
         }
@@ -132,7 +152,7 @@ impl Folder {
         if fs::read(&path).is_ok_and(|present| present == text.as_bytes()) {
             return Ok(());
         }
-        replace(&self.path, name, text, 0o644)
+        replace(&self.path, name, text, 0o644, self.lifetime)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -152,13 +172,17 @@ impl Folder {
     }
 
     pub fn write_private(&self, name: &str, text: &str) -> anyhow::Result<()> {
-        replace(&self.path.join(PRIVATE), name, text, 0o600)
+        replace(&self.path.join(PRIVATE), name, text, 0o600, self.lifetime)
             .with_context(|| format!("cannot write {}", self.private_path(name).display()))
     }
 
     pub fn note(&self, name: &'static str) -> Note {
         let folder = self.path.join(PRIVATE);
-        Note { folder, name }
+        Note {
+            folder,
+            name,
+            lifetime: self.lifetime,
+        }
     }
 
     fn private_path(&self, name: &str) -> PathBuf {
@@ -209,15 +233,15 @@ fn make_private(path: &Path) -> anyhow::Result<()> {
     }
 }
 
-/// Readers see the old file or the new, whole, also after a power cut.
-fn replace(folder: &Path, name: &str, text: &str, mode: u32) -> io::Result<()> {
+/// Readers see the old file or the new, whole.
+fn replace(folder: &Path, name: &str, text: &str, mode: u32, lifetime: Lifetime) -> io::Result<()> {
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;
     file.as_file()
         .set_permissions(Permissions::from_mode(mode))?;
-    file.as_file().sync_all()?;
+    lifetime.sync(file.as_file())?;
     file.persist(folder.join(name))?;
-    File::open(folder)?.sync_all()
+    lifetime.sync(&File::open(folder)?)
 }
 
 #[cfg(test)]
@@ -227,14 +251,22 @@ mod tests {
     #[test]
     fn only_a_later_process_counts_as_restarted() {
         let scratch = tempfile::tempdir().unwrap();
-        assert!(!Folder::open(scratch.path()).unwrap().restarted());
-        assert!(Folder::open(scratch.path()).unwrap().restarted());
+        assert!(
+            !Folder::open(scratch.path(), Lifetime::Lasting)
+                .unwrap()
+                .restarted()
+        );
+        assert!(
+            Folder::open(scratch.path(), Lifetime::Lasting)
+                .unwrap()
+                .restarted()
+        );
     }
 
     #[test]
     fn the_service_ca_of_openshift_is_linked_only_if_the_pod_has_one() {
         let (state, real) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let folder = Folder::open(state.path()).unwrap();
+        let folder = Folder::open(state.path(), Lifetime::Lasting).unwrap();
         let link = || {
             folder
                 .link_service_account(&real.path().join("token"))
@@ -252,12 +284,14 @@ mod tests {
     #[test]
     fn a_newer_format_is_refused_and_left_alone() {
         let scratch = tempfile::tempdir().unwrap();
-        let folder = Folder::open(scratch.path()).unwrap();
+        let folder = Folder::open(scratch.path(), Lifetime::Lasting).unwrap();
         folder.write_private(MARKER, "2\n").unwrap();
         let marker = folder.private_path(MARKER);
         drop(folder);
 
-        let error = Folder::open(scratch.path()).err().unwrap();
+        let error = Folder::open(scratch.path(), Lifetime::Lasting)
+            .err()
+            .unwrap();
         assert!(
             format!("{error:#}").contains("its format is \"2\""),
             "{error:#}"

@@ -10,6 +10,7 @@ use anyhow::{Context, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Lifetime;
 use crate::{
     config::{names, text},
     upstream::Whereabouts,
@@ -122,6 +123,13 @@ impl Remembered {
         // It may be a link into the user's dotfiles.
         let target = fs::canonicalize(&path).unwrap_or_else(|_| path.clone());
         let (folder, name) = (target.parent().zip(target.file_name())).with_context(unwritable)?;
-        super::replace(folder, &name.to_string_lossy(), &text, 0o600).with_context(unwritable)
+        super::replace(
+            folder,
+            &name.to_string_lossy(),
+            &text,
+            0o600,
+            Lifetime::Lasting,
+        )
+        .with_context(unwritable)
     }
 }

@@ -4,10 +4,8 @@
 //! connection that ignores a ping while the server answers a new one is dead.
 
 use std::{
-    io::{self, IoSlice},
-    pin::{Pin, pin},
+    pin::pin,
     sync::Arc,
-    task::{Context, Poll, ready},
     time::{Duration, SystemTime},
 };
 
@@ -15,11 +13,10 @@ use futures::future::BoxFuture;
 use h2::{Ping, PingPong};
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
     sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{io::InspectReader, sync::CancellationToken};
 
 use super::dial::Io;
 
@@ -56,11 +53,13 @@ impl Default for Liveness {
 }
 
 impl Liveness {
-    pub fn observe(self: &Arc<Self>, io: Box<dyn Io>) -> Observed {
-        Observed {
-            io,
-            liveness: self.clone(),
-        }
+    /// The connection's bytes, which from now on tell of each read and of their end.
+    pub fn observe(self: &Arc<Self>, io: Box<dyn Io>) -> impl Io + use<> {
+        let (this, open) = (self.clone(), self.closed.clone().drop_guard());
+        InspectReader::new(io, move |_: &[u8]| {
+            let _held = &open;
+            *this.heard.lock() = SystemTime::now();
+        })
     }
 
     /// Asks for a ping, unless the server has just been heard.
@@ -134,59 +133,5 @@ impl Liveness {
     fn silence(&self) -> Duration {
         // A clock that was set back leaves no way to know.
         self.heard.lock().elapsed().unwrap_or(Duration::MAX)
-    }
-}
-
-/// A connection's bytes, which tell its [`Liveness`] of each read and of their end.
-pub struct Observed {
-    io: Box<dyn Io>,
-    liveness: Arc<Liveness>,
-}
-
-impl Drop for Observed {
-    fn drop(&mut self) {
-        self.liveness.closed.cancel();
-    }
-}
-
-impl AsyncRead for Observed {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let outcome = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
-        *self.liveness.heard.lock() = SystemTime::now();
-        Poll::Ready(outcome)
-    }
-}
-
-impl AsyncWrite for Observed {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }

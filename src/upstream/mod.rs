@@ -34,6 +34,7 @@ pub use self::{
     error::SendError,
     kubeconfig::{Context, OWN_EXTENSION},
     login::finish_saving_login,
+    multiplexed::HOP_HEADERS,
     proxy::is_loopback,
     source::{Options, Whereabouts},
     tls::certificate_pem,

@@ -37,9 +37,9 @@ const MAX_STREAMS: u32 = 500;
 const CONNECTION_WINDOW: u32 = 2 * MAX_STREAMS * STREAM_WINDOW;
 /// Replies can carry a Warning header for each mistake in an object.
 const MAX_REPLY_HEAD: u32 = 1 << 20;
-const HTTP1_HEADERS: [HeaderName; 7] = [
+/// These concern one HTTP/1.1 connection. HTTP/2 forbids them.
+pub const HOP_HEADERS: [HeaderName; 6] = [
     CONNECTION,
-    HOST,
     HeaderName::from_static("keep-alive"),
     HeaderName::from_static("proxy-connection"),
     TE,
@@ -141,7 +141,7 @@ impl Slot {
     pub async fn send(self, request: Request<Body>) -> Result<Response<Body>, Failure> {
         let (mut head, body) = request.into_parts();
         head.version = Version::HTTP_2;
-        for name in HTTP1_HEADERS {
+        for name in HOP_HEADERS.into_iter().chain([HOST]) {
             head.headers.remove(name);
         }
         if !head.method.is_safe() {

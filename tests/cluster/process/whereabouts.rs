@@ -124,3 +124,39 @@ async fn many_runs_leave_in_kubectls_cache_what_one_does() {
         assert_eq!(cached_after_a_run().await, (files, false));
     }
 }
+
+#[tokio::test]
+async fn a_folder_of_another_cluster_gives_a_warning_and_410s_and_one_without_a_record_opens() {
+    const WARNING: &str = "last used for another cluster";
+    let young = Cluster::start(Options {
+        heartbeat: true,
+        ..Options::default()
+    });
+    let (young, old) = tokio::join!(young, Cluster::shared());
+    // So the resourceVersion lies first in the next cluster's past, and then in its future.
+    for _ in old.revision().await..young.revision().await + 500 {
+        old.nudge().await;
+    }
+    let kubeconfig = young.admin_kubeconfig();
+    let nsmux = Nsmux::builder(&kubeconfig).namespaces(&["default"]);
+    let mut nsmux = nsmux.args(["--tls"]).start().await;
+    let written = yaml(&nsmux.kubeconfig());
+
+    // As an earlier release left it.
+    fs::remove_file(nsmux.state_dir().join("private/cluster.json")).unwrap();
+    nsmux.restart().await;
+    nsmux.restart().await;
+    assert_eq!(yaml(&nsmux.kubeconfig()), written);
+    assert!(!nsmux.logs().contains(WARNING), "{}", nsmux.logs());
+
+    for next in [&old, &young] {
+        let before = rv(&nsmux.client().list(&CONFIGMAPS.all()).await);
+        nsmux.kill().await;
+        fs::copy(next.admin_kubeconfig(), &kubeconfig).unwrap();
+        nsmux.restart().await;
+        nsmux.logged(WARNING).await;
+        let path = format!("{}?watch=1&resourceVersion={before}", CONFIGMAPS.all());
+        let event = nsmux.client().watch(&path).await.next().await;
+        assert_eq!(event.error_code(), Some(410), "from {before}");
+    }
+}
