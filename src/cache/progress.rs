@@ -14,7 +14,7 @@ use super::{
     reader::OpenWatch,
     upstream_watch::{Ending, FeedSource, lifetime},
 };
-use crate::{backoff::Backoff, object::Rv, wire::Encoding};
+use crate::{backoff::Backoff, merge::Feed, object::Rv, wire::Encoding};
 
 /// A watch gets a bookmark two seconds before its timeout, if at all. A shorter one gets none.
 const SHORT_WATCH: Duration = Duration::from_secs(3);
@@ -36,13 +36,26 @@ pub async fn prove_on_demand(source: &FeedSource) -> Ending {
     }
 }
 
-/// Gets proof for a source that stays quiet, so that a watch can still resume after etcd has
-/// compacted. Returns if lists show that the watch has stopped bringing changes.
+/// Gets proof for a quiet source of a kind without bookmarks, so that a watch can still resume after
+/// etcd has compacted. Returns if lists show that the watch has stopped bringing changes.
 pub async fn prove_when_quiet(source: &FeedSource) -> Ending {
-    let mut differed = false;
+    // A watch cache sends no bookmark until its revision moves, and a consistent list moves it. So
+    // one early list lets a kind show that it has bookmarks, before every source is listed.
+    let is_first = |feed: &Feed| feed.members().first() == Some(&source.source);
+    let goes_early = source.cache.with_feed(source.feed.id, is_first) == Some(true);
+    let (mut early, mut differed) = (goes_early.then_some(QUIET / 2), false);
     loop {
         let before = source.resume_rv();
-        sleep(if differed { CATCH_UP } else { QUIET }).await;
+        let usual = || QUIET.mul_f64(1.0 + fastrand::f64());
+        sleep(if differed {
+            CATCH_UP
+        } else {
+            early.take().unwrap_or_else(usual)
+        })
+        .await;
+        if has_bookmarks(source) {
+            return pending().await;
+        }
         let is_quiet = || source.resume_rv() == before;
         let differs = is_quiet()
             && matches!(Box::pin(prove_by_list(source, At::Latest)).await, Ok(false))
@@ -63,7 +76,7 @@ pub async fn open_successor(
     successor: &mut Option<OpenWatch>,
 ) -> Ending {
     sleep_until(ends - LONGEST_OVERLAP.min(timeout / 2)).await;
-    if source.cache.with(|state| state.has_bookmarks) {
+    if has_bookmarks(source) {
         return pending().await;
     }
     let mut backoff = Backoff::default();
@@ -99,6 +112,10 @@ pub fn skip_to_listed(source: &FeedSource) -> bool {
     source.cache.update_feed(source.feed.id, |feed| {
         Ok(feed.skip_to_listed(&source.source))
     }) == Some(true)
+}
+
+fn has_bookmarks(source: &FeedSource) -> bool {
+    source.cache.with(|state| state.has_bookmarks)
 }
 
 fn awaited(source: &FeedSource) -> Option<Rv> {

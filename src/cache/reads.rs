@@ -112,26 +112,24 @@ pub async fn fresh(
             .fresh_reads
             .run(Box::pin(read_latest(cache, query)))
             .await?;
-        let Some(rv) = fresh.listed.rv() else {
+        let Fresh {
+            listed, generation, ..
+        } = &fresh;
+        let Some(rv) = listed.rv() else {
             return Ok((fresh, false));
         };
-        let (watchable, recorded) = cache.with(|state| {
-            let watchable = rv >= state.index.oldest_resumable_rv(query.id);
+        let (watchable, recorded) = cache.with(|State { index, .. }| {
+            let watchable = rv >= index.oldest_resumable_rv(query.id);
             let wanted = rv >= oldest && (watchable || Instant::now() >= deadline);
-            let snapshot = &fresh.listed.snapshot;
-            (
-                watchable,
-                wanted
-                    && state
-                        .index
-                        .record_list(query.id, &fresh.generation, snapshot, now()),
-            )
+            let recorded =
+                wanted && index.record_list(query.id, generation, &listed.snapshot, now());
+            (watchable, recorded)
         });
         if recorded {
             return Ok((fresh, watchable));
         } else if rv < oldest {
             // Upstream waits a moment for that revision, and words the refusal.
-            revision::any_first_page(query, &fresh.generation, At::NotOlderThan(oldest)).await?;
+            revision::any_first_page(query, generation, At::NotOlderThan(oldest)).await?;
         } else if !watchable && Instant::now() < deadline {
             revision::await_resumable(cache, query, deadline).await?;
             continue;

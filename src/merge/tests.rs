@@ -1,11 +1,13 @@
 //! The core alone: what the simulator's fake API server does not reach.
 
 use std::{
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
+use proptest::{collection::vec, prop_assert, prop_assert_eq, proptest};
 
 use super::*;
 use crate::object::{EventType::*, *};
@@ -303,4 +305,56 @@ fn an_old_journal_shrinks_but_keeps_its_newest_entries() {
     assert_eq!(fixture.watch(14).err(), Some(Gone::Evicted));
     let mut cursor = fixture.watch(15).unwrap();
     assert_eq!(fixture.events(&mut cursor).len(), 1);
+}
+
+#[test]
+fn a_cached_list_that_is_no_longer_told_apart_is_never_taken_for_whole() {
+    let mut fixture = Fixture::new(&["a", "b"]);
+    for rv in 11..10_000 {
+        fixture.send("a", Modified, "a/x", rv).unwrap();
+        fixture.index.list_from_store(fixture.feed, false);
+    }
+    let mut start = |rv| {
+        fixture
+            .index
+            .safe_start(None, Rv(rv), &source("b"))
+            .map(|start| start.rv)
+    };
+    assert_eq!(
+        [start(11), start(9_999), start(10_000)],
+        [Some(Rv(0)), Some(Rv(10)), None]
+    );
+}
+
+proptest! {
+    /// However the sources race, and wherever a client is cut off, it ends up with every change.
+    #[test]
+    fn a_resume_from_any_event_or_cached_list_brings_the_rest(
+        writes in vec(0..3_usize, 1..20),
+        arrivals in vec(0..3_usize, 0..20),
+    ) {
+        const NAMES: [&str; 3] = ["a", "b", "c"];
+        let mut fixture = Fixture::new(&NAMES);
+        let mut unsent = NAMES.map(|_| VecDeque::new());
+        (11..).zip(&writes).for_each(|(rv, from)| unsent[*from].push_back(rv));
+        let (mut sent, mut lists) = (Vec::new(), Vec::new());
+        for from in arrivals.into_iter().chain(writes) {
+            if let Some(rv) = unsent[from].pop_front() {
+                let key = format!("{}/{rv}", NAMES[from]);
+                fixture.send(NAMES[from], Added, &key, rv).unwrap();
+                sent.push((rv, format!("Added {key}")));
+                lists.push(fixture.index.list_from_store(fixture.feed, false).unwrap().0.rv);
+            }
+        }
+        for (place, list_rv) in lists.into_iter().enumerate() {
+            let rest = Vec::from_iter(sent[place + 1..].iter().map(|(_, event)| event.clone()));
+            let mut cursor = fixture.watch(sent[place].0).unwrap();
+            prop_assert_eq!(fixture.events(&mut cursor), rest.clone());
+            let mut cursor = fixture.watch(list_rv.0).unwrap();
+            prop_assert!(fixture.events(&mut cursor).ends_with(&rest));
+
+            let start = fixture.index.safe_start(None, list_rv, &Source::all()).unwrap().rv;
+            prop_assert!(sent[place + 1..].iter().all(|(rv, _)| *rv > start.0));
+        }
+    }
 }

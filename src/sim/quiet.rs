@@ -102,7 +102,7 @@ async fn a_list_is_no_proof_while_an_object_that_a_client_has_listed_is_unseen()
         .await;
     world.follow(SECOND).await;
     world.step(Step::Delete(A.object(0))).await;
-    world.pass(200).await;
+    world.pass(400).await;
     world.drain(SECOND);
     assert_eq!(world.expired(), [Gone::Upstream]);
     world.assert_promises_kept().await;

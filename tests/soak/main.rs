@@ -1,5 +1,5 @@
 //! Fifteen minutes and at least 100,000 events of real faults, with nothing lost, and with memory,
-//! tasks and sockets flat. Five more each with two API servers, and with Events.
+//! tasks and sockets flat. Beside it run two API servers, and Events under compaction.
 //! `cargo test --test soak -- --nocapture` shows it as it goes.
 
 #[path = "../cluster/faults/ordeal/mod.rs"]
@@ -10,11 +10,11 @@ mod support;
 use std::time::{Duration, Instant};
 
 use ordeal::{Blow, Ordeal, Setting};
-use support::Nsmux;
+use support::{Cluster, EVENTS, Nsmux};
 
 const LENGTH: Duration = Duration::from_secs(15 * 60);
 const SHORT_LENGTH: Duration = Duration::from_secs(5 * 60);
-const EVENTS: usize = 100_000;
+const ENOUGH_EVENTS: usize = 100_000;
 /// The run ends here if the machine is too slow to write that many events.
 const DEADLINE: Duration = Duration::from_secs(45 * 60);
 /// nsmux is killed only this early, because only one process's life can show a leak.
@@ -43,7 +43,7 @@ async fn nothing_is_lost_and_nothing_grows() {
     let mut samples = Vec::new();
     loop {
         let now = began.elapsed();
-        if now >= DEADLINE || (now >= LENGTH && ordeal.events() >= EVENTS) {
+        if now >= DEADLINE || (now >= LENGTH && ordeal.events() >= ENOUGH_EVENTS) {
             break;
         }
         let blow = if kill <= now.min(KILLS_UNTIL) {
@@ -76,7 +76,10 @@ async fn nothing_is_lost_and_nothing_grows() {
     println!("Nothing lost in {length:.0?}: {tally}");
     println!("{kills} kills of nsmux, {restarts} API server restarts, {others} other faults");
     assert_flat(&samples);
-    assert!(tally.events >= EVENTS, "too few events by the deadline");
+    assert!(
+        tally.events >= ENOUGH_EVENTS,
+        "too few events by the deadline"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -90,6 +93,42 @@ async fn no_event_is_lost_through_compaction() {
     let ordeal = Ordeal::start(Setting::Events, 30, &["--watch-renewal=10s"]).await;
     let proofs = endure(ordeal, Setting::Events).await;
     assert!(proofs > 0, "the quiet namespace was never compacted");
+}
+
+/// The API server's default is to compact every five minutes, up to where it was five before.
+#[tokio::test]
+async fn with_default_flags_a_quiet_watch_of_events_outlasts_compaction() {
+    let cluster = Cluster::private().await;
+    let (account, [a, b]) = cluster.tenant(["a", "b"], &[EVENTS]).await;
+    let nsmux = Nsmux::serve(&account, &[&a, &b]).await;
+    let mut watch = nsmux
+        .client()
+        .watch(&format!("{}?watch=1", EVENTS.all()))
+        .await;
+    let first = cluster.revision().await;
+    let mut pace = tokio::time::interval(Duration::from_secs(30));
+    for count in 0..40 {
+        pace.tick().await;
+        let name = format!("x{count}");
+        cluster
+            .admin()
+            .create(EVENTS, &a, support::sample(EVENTS, &a, &name))
+            .await;
+        assert_eq!(
+            watch.next_change().await.summary(),
+            format!("ADDED {a}/{name}")
+        );
+    }
+    let at_first = format!(
+        "{}?resourceVersion={first}&resourceVersionMatch=Exact",
+        EVENTS.all()
+    );
+    assert_eq!(
+        cluster.admin().get(&at_first).await.status,
+        410,
+        "nothing was compacted"
+    );
+    assert_eq!(nsmux.metric("nsmux_upstream_errors_total", &[]).await, 0.0);
 }
 
 /// Kills nsmux now and then, between hidden faults. Tells how many proofs by list there were.
