@@ -12,8 +12,9 @@ use tokio::time::sleep_until;
 use crate::{
     audience::Audience,
     contender::{Contender, Server},
+    plot::Point,
     process::{cpu_time, resident},
-    results::{Bound, Point, Results, percentile},
+    results::{Bound, Results, percentile},
     stage::Stage,
 };
 

@@ -1,6 +1,16 @@
 //! Latency against watchers, as SVG. Both axes are logarithmic.
 
-use crate::{contender::Contender, results::Point};
+use serde::Serialize;
+
+use crate::contender::Contender;
+
+#[derive(Serialize)]
+pub struct Point {
+    pub contender: &'static str,
+    pub watchers: usize,
+    pub p50: f64,
+    pub p99: f64,
+}
 
 const COLOURS: [&str; 4] = ["#0072b2", "#d55e00", "#cc79a7", "#666666"];
 const LEFT: f64 = 70.0;

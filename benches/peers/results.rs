@@ -5,7 +5,13 @@ use std::{fmt::Write, fs, path::Path};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::{Options, contender::Contender, plot, process::hardware, stage::Stage};
+use crate::{
+    Options,
+    contender::Contender,
+    plot::{self, Point},
+    process::hardware,
+    stage::Stage,
+};
 
 #[derive(Serialize)]
 pub struct Results {
@@ -15,14 +21,6 @@ pub struct Results {
     rows: Vec<Row>,
     pub latency: Vec<Point>,
     notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub struct Point {
-    pub contender: &'static str,
-    pub watchers: usize,
-    pub p50: f64,
-    pub p99: f64,
 }
 
 #[derive(Serialize)]
