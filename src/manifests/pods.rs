@@ -12,7 +12,7 @@ use super::{
     sidecar::{self, DROPPED_VARIABLE, OPTIONS_ANNOTATION, Patch, Sidecar},
     workload::Workload,
 };
-use crate::config::{Bundle, Settings};
+use crate::config::{Bundle, Settings, names};
 
 /// The API server's limit.
 const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
@@ -177,6 +177,7 @@ impl<'a> Pods<'a> {
                 install.claim(&mut config_map)?;
                 output.push(config_map);
             }
+            notes.extend(unreachable_namespaces(&workload, input, install));
             output.push(patch.apply(notes)?);
         }
         Ok(output)
@@ -206,6 +207,10 @@ impl<'a> Pods<'a> {
                     bundle.args.push("--virtual-namespaces".into());
                 }
                 StandIn::Empty(kind) => empty.push(kind.to_string()),
+                StandIn::Named(kind, names) => {
+                    let names: Vec<_> = names.iter().map(|name| format!("{kind}/{name}")).collect();
+                    bundle.args.push(format!("--names={}", names.join(",")));
+                }
                 StandIn::Static(kind) => {
                     let own = input.iter().filter(|one| one.is(&kind.group, &kind.kind));
                     // Of two with one name, the later is the one that stays in a cluster.
@@ -258,6 +263,32 @@ pub fn recorded_drops(workload: &Workload) -> Vec<String> {
         .and_then(Value::as_str);
     let lines = text.unwrap_or_default().lines();
     lines.map(|line| line.replace("$$", "$")).collect()
+}
+
+/// Says which arguments name a namespace in which the install has no binding.
+fn unreachable_namespaces(
+    workload: &Workload,
+    input: &[Document],
+    install: &Install,
+) -> Vec<String> {
+    let note = |arg: &str| {
+        let (flag, value) = arg.split_once('=')?;
+        let namespace = value.split('/').next()?;
+        let is_namespace = namespace == "kube-system"
+            || (flag.ends_with("-namespace") && !matches!(value, "true" | "false"));
+        let is_bound =
+            |one: &Document| one.kind() == "RoleBinding" && one.namespace() == Some(namespace);
+        let is_unreachable = is_namespace
+            && names::check_namespace(namespace).is_ok()
+            && !install.namespaces.contains(namespace)
+            && !input.iter().any(is_bound);
+        let workload = workload.document;
+        is_unreachable.then(|| format!("{workload} has {arg}, and no rights in {namespace}"))
+    };
+    let args = workload
+        .containers()
+        .flat_map(|app| texts(app.get("command")).chain(texts(app.get("args"))));
+    args.filter_map(note).collect()
 }
 
 fn check_size(bundle: &Bundle) -> anyhow::Result<()> {

@@ -89,6 +89,7 @@ impl Report {
             let (answer, kind) = match stand_in {
                 StandIn::VirtualNamespaces => ("only the set", "namespaces".into()),
                 StandIn::Empty(kind) => ("none", kind.to_string()),
+                StandIn::Named(kind, _) => ("only the install's own", kind.to_string()),
                 StandIn::Static(kind) => ("copies of the install's own", kind.to_string()),
             };
             kinds.entry(answer).or_default().push(kind);

@@ -201,21 +201,33 @@ impl Target {
             verbs: IndexMap::new(),
         };
         for verb in verbs {
-            let spec = json!({"resourceAttributes": {
-                "namespace": row.namespace,
-                "group": self.kind.group,
-                "resource": self.kind.plural,
-                "subresource": self.subresource,
-                "verb": verb,
-            }});
-            let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-            let review = upstream.review::<Value>(path, json!({"spec": spec})).await;
-            let review =
-                review.with_context(|| format!("cannot review {verb} on {}", row.resource))?;
-            let answer = match review.pointer("/status/allowed") {
-                Some(Value::Bool(true)) => Answer::Yes,
-                _ if self.is_covered(view, verb) => Answer::Covered,
-                _ => Answer::No,
+            let allows = async |name: &str| {
+                let spec = json!({"resourceAttributes": {
+                    "namespace": namespace.to_string(),
+                    "group": self.kind.group,
+                    "resource": self.kind.plural,
+                    "subresource": self.subresource,
+                    "name": name,
+                    "verb": verb,
+                }});
+                let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+                let review = upstream.review::<Value>(path, json!({"spec": spec})).await;
+                let review =
+                    review.with_context(|| format!("cannot review {verb} on {}", row.resource))?;
+                anyhow::Ok(review.pointer("/status/allowed") == Some(&Value::Bool(true)))
+            };
+            let names = view
+                .cluster_kind(&self.kind)
+                .map(|kind| kind.names)
+                .unwrap_or_default();
+            let mut allows_each_name = !names.is_empty() && self.is_listing(verb);
+            for name in &names {
+                allows_each_name = allows_each_name && allows(name).await?;
+            }
+            let answer = match allows("").await? {
+                true => Answer::Yes,
+                false if allows_each_name || self.is_covered(view, verb) => Answer::Covered,
+                false => Answer::No,
             };
             row.verbs.insert(verb.clone(), answer);
         }
@@ -226,9 +238,11 @@ impl Target {
         let is_virtual = view.virtual_namespaces() && self.kind.to_string() == "namespaces";
         let has_stand_in = (view.cluster_kind(&self.kind))
             .is_some_and(|kind| kind.when_forbidden != WhenForbidden::Fail);
-        matches!(verb, "list" | "watch")
-            && self.subresource.is_empty()
-            && (is_virtual || has_stand_in)
+        self.is_listing(verb) && (is_virtual || has_stand_in)
+    }
+
+    fn is_listing(&self, verb: &str) -> bool {
+        matches!(verb, "list" | "watch") && self.subresource.is_empty()
     }
 }
 

@@ -8,7 +8,11 @@ use super::{
     meaning::{self, ADMISSION},
     rights::{READS, Right, Rights, Target, describe},
 };
-use crate::{config::WhenForbidden, manifests::Document, wire::Resource};
+use crate::{
+    config::{ClusterKinds, WhenForbidden},
+    manifests::Document,
+    wire::Resource,
+};
 
 /// How the sidecar answers list and watch of a cluster-scoped kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +21,8 @@ pub enum StandIn {
     Empty(Resource),
     /// With copies of the install's own objects.
     Static(Resource),
+    /// With the real objects of these names, which are the install's own.
+    Named(Resource, Vec<String>),
 }
 
 /// What becomes of one account's rights.
@@ -75,6 +81,7 @@ impl Choices<'_> {
             if plural.starts_with("selfsubject") {
                 continue;
             }
+            self.offer(self.by_given_names(&right), &mut remainder);
             let only_reads = lost.on(group, plural).all(|right| right.only_reads());
             if self.has_admin && meaning::holds_ca_bundles(&right) && !only_reads {
                 self.narrow_to_own(&right, &mut remainder);
@@ -84,6 +91,24 @@ impl Choices<'_> {
             }
         }
         remainder
+    }
+
+    /// What a right to list a kind comes down to, if the user's settings serve that kind by name.
+    fn by_given_names(&self, right: &Right) -> Right {
+        let (group, plural, _) = right.target.parts().unwrap_or_default();
+        let names = self.given_names(&self.reach.kinds.by_plural(group, plural));
+        let verbs = READS.iter().filter(|_| right.lists() && !names.is_empty());
+        Right {
+            target: right.target.clone(),
+            verbs: verbs.map(|&verb| verb.into()).collect(),
+            names,
+        }
+    }
+
+    fn given_names(&self, kind: &Resource) -> Vec<String> {
+        let kinds = ClusterKinds::new(self.reach.settings, &self.reach.kinds.catalog);
+        let names = kinds.get(kind).into_iter().flat_map(|kind| kind.names);
+        names.map(|name| name.to_string()).collect()
     }
 
     /// Returns the part of the right that no stand-in covers.
@@ -100,7 +125,10 @@ impl Choices<'_> {
             .collect(),
             _ => vec![kinds.by_plural(group, plural)],
         };
-        for kind in listed.into_iter().filter(|kind| !self.is_answered(kind)) {
+        for kind in listed
+            .into_iter()
+            .filter(|kind| !self.is_answered(kind) && self.given_names(kind).is_empty())
+        {
             if !applies {
                 return right;
             }
@@ -159,6 +187,7 @@ impl Choices<'_> {
     }
 
     fn narrow_to_own(&self, right: &Right, remainder: &mut Remainder) {
+        const ABSENT: &str = "the input has no such object";
         let (group, plural, subresource) = right.target.parts().unwrap_or_default();
         let kind = self.reach.kinds.by_plural(group, plural);
         let own = self.own_names(&kind);
@@ -166,9 +195,24 @@ impl Choices<'_> {
         let updates = writes.filtered(|verb| is_update(verb) && subresource.is_empty());
         let others = writes.filtered(|verb| !updates.allows(verb));
         remainder.drop(others, "only the administrator does that");
-        let updates = limit(&updates, own, remainder, "the input has no such object");
+        let updates = limit(&updates, own.clone(), remainder, ABSENT);
         remainder.granted.add(updates);
-        let reads = self.stand_in(reads, false, remainder);
+
+        let mut reads = reads.filtered(|verb| verb == "get" || !self.is_answered(&kind));
+        if reads.lists() && own.is_empty() {
+            remainder.stand_ins.insert(StandIn::Empty(kind.clone()));
+            reads = reads.filtered(|verb| verb == "get");
+        } else if reads.lists() {
+            remainder
+                .stand_ins
+                .insert(StandIn::Named(kind.clone(), own.clone()));
+            reads.verbs = READS.map(String::from).into();
+        }
+        // Helm keeps a chart's CRDs from a post-renderer, and their schemas are no secret.
+        let lacks_its_crds = own.is_empty() && plural == "customresourcedefinitions";
+        if reads.names.is_empty() && !lacks_its_crds {
+            reads = limit(&reads, own, remainder, ABSENT);
+        }
         remainder.granted.add(reads);
     }
 

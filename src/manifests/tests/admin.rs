@@ -284,3 +284,18 @@ fn namespaces_that_matter_to_the_whole_cluster_are_named() {
         "DANGER, kube-system counts as the tenant's",
     );
 }
+
+#[test]
+fn a_kind_that_the_user_serves_by_name_is_granted_by_name() {
+    let input = stream(&install(&[rule("", &["nodes"], &["list", "watch"])]));
+    let outcome = Run {
+        flags: "--namespaces a --names no/gateway",
+        ..STAND_INS
+    }
+    .on(&input);
+    let mut expected = rule("", &["nodes"], &["get", "list", "watch"]);
+    expected["resourceNames"] = json!(["gateway"]);
+    assert_eq!(outcome.admin[0]["rules"], json!([expected]));
+    assert!(!outcome.yaml.contains("--empty"));
+    assert_says(&outcome.notes, "get, list, watch on nodes named gateway");
+}

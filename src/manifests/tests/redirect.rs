@@ -174,3 +174,24 @@ fn the_sidecar_avoids_ports_that_are_used_though_not_declared() {
         "8006"
     );
 }
+
+#[test]
+fn an_argument_that_names_a_namespace_out_of_reach_gets_a_note() {
+    let notes = |arg: &str| RUN.on(&with_app(json!({"args": [arg]}))).notes;
+    assert_says(
+        &notes("--kubelet-service=kube-system/kubelet"),
+        "no rights in kube-system",
+    );
+    assert_says(
+        &notes("--leader-election-namespace=other"),
+        "no rights in other",
+    );
+    for harmless in [
+        "--namespace=a",
+        "--namespace=$(OWN)",
+        "--own-namespace=true",
+        "--level=info",
+    ] {
+        assert_eq!(notes(harmless), "");
+    }
+}

@@ -179,3 +179,30 @@ fn neither_labels_nor_a_name_pass_for_the_work_of_inject() {
     assert!(webhook["namespaceSelector"].is_object());
     assert_says(&outcome.report, "hooks.ops must keep its name");
 }
+
+#[test]
+fn an_injector_reads_only_its_own_objects_too() {
+    let verbs = ["get", "list", "watch", "patch"];
+    let rules = [
+        rule(ADMISSION, &[CONFIGURATIONS], &verbs),
+        rule("apiregistration.k8s.io", &["apiservices"], &verbs),
+    ];
+    let outcome = run(&rules, &[configuration(json!([]))]);
+    let own = named(
+        rule(
+            ADMISSION,
+            &[CONFIGURATIONS],
+            &["patch", "get", "list", "watch"],
+        ),
+        &["hooks"],
+    );
+    assert_eq!(of_kind(&outcome, "ClusterRole")["rules"], json!([own]));
+    let user = json!(outcome.user).to_string();
+    assert_says(
+        &user,
+        &format!(r#""--names={CONFIGURATIONS}.{ADMISSION}/hooks""#),
+    );
+    assert_says(&user, r#""--empty=apiservices.apiregistration.k8s.io""#);
+    // Without an administrator's file, nothing grants those names.
+    assert!(!outcome.yaml.contains("--names="));
+}

@@ -80,3 +80,19 @@ async fn check_suggests_the_kind_that_was_meant() {
     let output = check(&account, "--resources deploymnets").await;
     assert_fails_saying(&output, "did you mean deployments.apps?");
 }
+
+#[tokio::test]
+async fn check_asks_about_each_name_of_a_kind_that_is_served_by_name() {
+    let cluster = Cluster::shared().await;
+    let (account, [a]) = cluster.tenant(["a"], &[PODS]).await;
+    let rule =
+        json!({"apiGroups": [""], "resources": ["nodes"], "resourceNames": ["x"], "verbs": READ});
+    account.grant_rules(&[""], json!([rule])).await;
+    let args = format!("--namespaces {a} --resources nodes --names nodes/x");
+    assert_eq!(
+        cells(&check(&account, &args).await.ok())[1],
+        "(cluster) nodes covered covered"
+    );
+    let output = check(&account, &format!("{args},nodes/y")).await;
+    assert_eq!(cells(&output.stdout)[1], "(cluster) nodes NO NO");
+}

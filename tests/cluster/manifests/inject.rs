@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, read};
+use super::{as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, read, serve_as_sidecar};
 use crate::support::*;
 
 const INJECT: &str = "inject --image nsmux:test --namespaces a,b";
@@ -111,25 +111,6 @@ async fn strict_fails_while_a_rule_is_dropped_and_the_reports_command_mends_that
         .replace(r#"[""]"#, "['*']");
     assert_fails_saying(&nsmux(&command, everything).await, "--strict");
     assert!(!file.exists());
-}
-
-/// Starts nsmux as the kubelet would start the sidecar, though on this machine's ports and folders.
-async fn serve_as_sidecar(cluster: &Cluster, manifests: &str, account: &Account) -> Nsmux {
-    let objects = as_kubectl_reads(cluster, manifests).await;
-    let workload = objects
-        .iter()
-        .find(|one| one["kind"] == "Deployment")
-        .unwrap();
-    let sidecar = &workload["spec"]["template"]["spec"]["initContainers"][0];
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let args = sidecar["args"].as_array().unwrap().iter().map(text);
-    let is_local =
-        |arg: &String| arg == "serve" || arg.contains("listen=") || arg.starts_with("--state-dir");
-    let mut builder = Nsmux::builder(account.kubeconfig()).args(args.filter(|arg| !is_local(arg)));
-    for variable in sidecar["env"].as_array().unwrap() {
-        builder = builder.env(text(&variable["name"]), text(&variable["value"]));
-    }
-    builder.start().await
 }
 
 #[tokio::test]

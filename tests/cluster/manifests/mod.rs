@@ -49,6 +49,25 @@ async fn as_kubectl_reads(cluster: &Cluster, manifests: &str) -> Vec<Value> {
     objects.map(Result::unwrap).collect()
 }
 
+/// Starts nsmux as the kubelet would start the sidecar, though on this machine's ports and folders.
+async fn serve_as_sidecar(cluster: &Cluster, manifests: &str, account: &Account) -> Nsmux {
+    let objects = as_kubectl_reads(cluster, manifests).await;
+    let workload = objects
+        .iter()
+        .find(|one| one["kind"] == "Deployment")
+        .unwrap();
+    let sidecar = &workload["spec"]["template"]["spec"]["initContainers"][0];
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let args = sidecar["args"].as_array().unwrap().iter().map(text);
+    let is_local =
+        |arg: &String| arg == "serve" || arg.contains("listen=") || arg.starts_with("--state-dir");
+    let mut builder = Nsmux::builder(account.kubeconfig()).args(args.filter(|arg| !is_local(arg)));
+    for variable in sidecar["env"].as_array().unwrap() {
+        builder = builder.env(text(&variable["name"]), text(&variable["value"]));
+    }
+    builder.start().await
+}
+
 #[track_caller]
 fn assert_fails_saying(output: &Output, expected: &str) {
     assert!(!output.status.success(), "{output:?}");

@@ -5,7 +5,7 @@ use std::fs;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{kubectl_on, nsmux, read};
+use super::{kubectl_on, nsmux, read, serve_as_sidecar};
 use crate::support::*;
 
 const MUTATING: Kind = Kind::new(
@@ -148,6 +148,7 @@ async fn an_operator_with_webhooks_reaches_no_other_tenant() {
     its_webhooks_apply_to_its_namespaces_alone(&first, &second).await;
     an_account_that_the_input_never_creates_gets_only_roles(&first, &second).await;
     it_may_write_only_its_own_objects(&cluster, &operator).await;
+    its_sidecar_lists_just_those(&cluster, &operator, &files).await;
     if has_policies(&cluster) {
         it_may_change_only_ca_bundles(&cluster, &operator).await;
         a_second_tenant_overwrites_nothing(&first, &second).await;
@@ -214,6 +215,23 @@ async fn it_may_write_only_its_own_objects(cluster: &Cluster, operator: &Account
     let own = MUTATING.object("", "demo");
     assert_eq!(client.send(Method::DELETE, &own, None).await.status, 403);
     client.get(&own).await.ok();
+}
+
+async fn its_sidecar_lists_just_those(cluster: &Cluster, operator: &Account, files: &Files) {
+    let sidecar = serve_as_sidecar(cluster, &files.for_user, operator).await;
+    for (kind, own) in [
+        (MUTATING, "demo"),
+        (CRDS, "widgets.demo.example.com"),
+        (API_SERVICES, "v1.api.demo.example.com"),
+    ] {
+        assert_eq!(operator.client().get(&kind.all()).await.status, 403);
+        let list = sidecar.client().list(&kind.all()).await;
+        let names: Vec<&Value> = items(&list)
+            .iter()
+            .map(|one| &one["metadata"]["name"])
+            .collect();
+        assert_eq!(names, [own]);
+    }
 }
 
 fn ca_bundle(cluster: &Cluster) -> Value {
