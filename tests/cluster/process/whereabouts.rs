@@ -83,46 +83,51 @@ async fn with_free_ports_several_serve_side_by_side_and_each_comes_back_to_its_o
     let refused = serve(&upstream, &[]).output().await;
     assert!(refused.stderr.contains("--free-ports"), "{refused:?}");
 
-    let first = serve(&upstream, &["--free-ports"]);
-    let of_first = written(&first).await;
-    assert_ne!(
-        written(&serve(&upstream, &["--free-ports"])).await,
-        of_first
-    );
-    drop(first);
-    assert_eq!(
-        written(&serve(&upstream, &["--free-ports"])).await,
-        of_first
-    );
+    // Another test may hold a context's port for a moment, so each try has a new context.
+    until("a context to come back to its folder", async || {
+        let upstream = named_kubeconfig(&tenant.account, &unique("context"));
+        let start = || serve(&upstream, &["--free-ports"]);
+        let first = start();
+        let of_first = written(&first).await;
+        assert_ne!(written(&start()).await, of_first);
+        drop(first);
+        written(&start()).await == of_first
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn many_runs_leave_in_kubectls_cache_what_one_does() {
     let tenant = Tenant::new().await;
-    let (home, kubeconfig) = (
-        scratch(),
-        named_kubeconfig(&tenant.account, &unique("context")),
-    );
-    let cached_after_a_run = async || {
+    let cached_after_a_run = async |home: &Path, kubeconfig: &Path| {
         let mut command = Nsmux::command();
         command
             .args(["run", "--namespaces", &tenant.namespace, "--"])
             .arg(&tenant.cluster.assets().kubectl)
             .args(["get", "configmaps", "-A", "-v=6"])
-            .env("KUBECONFIG", &kubeconfig)
-            .env("HOME", &home);
+            .env("KUBECONFIG", kubeconfig)
+            .env("HOME", home);
         let output = run(&mut command).await;
         assert!(output.status.success(), "{output:?}");
-        let files = run(std::process::Command::new("find").arg(&home))
-            .await
-            .ok();
+        let files = run(std::process::Command::new("find").arg(home)).await.ok();
         (files.lines().count(), output.stderr.contains("/apis?"))
     };
-    let (files, has_discovered) = cached_after_a_run().await;
-    assert!(files > 10 && has_discovered);
-    for _ in 0..3 {
-        assert_eq!(cached_after_a_run().await, (files, false));
-    }
+    // Another test may hold a context's port for a moment, so each try has a new context.
+    until("later runs to add nothing", async || {
+        let (home, kubeconfig) = (
+            scratch(),
+            named_kubeconfig(&tenant.account, &unique("context")),
+        );
+        let (files, has_discovered) = cached_after_a_run(&home, &kubeconfig).await;
+        assert!(files > 10 && has_discovered);
+        for _ in 0..3 {
+            if cached_after_a_run(&home, &kubeconfig).await != (files, false) {
+                return false;
+            }
+        }
+        true
+    })
+    .await;
 }
 
 #[tokio::test]
