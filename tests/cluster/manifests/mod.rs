@@ -3,8 +3,10 @@
 mod check;
 mod deploy;
 mod inject;
+mod installs;
+mod isolation;
 mod status;
-mod tenants;
+mod tenant;
 
 use std::path::{Path, PathBuf};
 
