@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{
     kinds::{Catalog, Pick},
-    settings::{Filter, Settings},
+    rules::Filter,
+    settings::Settings,
     statics::StaticObject,
 };
 use crate::wire::Resource;
@@ -36,6 +37,12 @@ pub struct ClusterKinds {
     empty: Vec<Pick>,
     names: Vec<(Pick, Arc<str>)>,
     objects: Vec<StaticObject>,
+}
+
+impl Settings {
+    pub fn when_forbidden(&self, catalog: &Catalog, resource: &Resource) -> WhenForbidden {
+        ClusterKinds::new(self, catalog).when_forbidden(resource)
+    }
 }
 
 impl ClusterKinds {

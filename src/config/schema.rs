@@ -1,4 +1,4 @@
-//! The config file's keys. Reading goes on past a mistake, so that all of them are reported.
+//! Reads the config file. That goes on past a mistake, so that all of them are reported.
 
 use std::path::{Path, PathBuf};
 
@@ -6,11 +6,12 @@ use indexmap::IndexMap;
 
 use super::{
     files::Loader,
+    keys::{CLUSTER_KIND, KIND, Level, SET, TOP},
     kinds::KindName,
     names::{self, Entry},
     problems::{Place, Placed, Problems, quote, suggest},
+    rules::{ClusterRule, Filter},
     selection::{Choice, Source, label_selector},
-    settings::{ClusterRule, Filter},
     text::trim,
     yaml::{self, Field, Node, Value},
 };
@@ -18,62 +19,6 @@ use crate::wire::FieldSelector;
 
 /// Text with commas is one value to the YAML reader, so its limit does not hold these.
 const MAX_ENTRIES: usize = 1_000_000;
-
-/// A level of the file: its keys, and how a message refers to it.
-pub(super) struct Level {
-    name: &'static str,
-    keys: &'static [&'static [&'static str]],
-}
-
-const CHOICE: &[&str] = &[
-    "namespaces",
-    "namespacesFile",
-    "namespaceSelector",
-    "namespacePattern",
-    "allNamespaces",
-    "discoverNamespaces",
-    "exclude",
-];
-const FILTER: &[&str] = &["labelSelector", "fieldSelector"];
-
-const TOP: Level = Level {
-    name: "at the top level",
-    keys: &[&[
-        "defaultSet",
-        "sets",
-        "clusterKinds",
-        "static",
-        "virtualNamespaces",
-        "confine",
-    ]],
-};
-const SET: Level = Level {
-    name: "under sets.NAME",
-    keys: &[CHOICE, &["onForbidden", "kinds"]],
-};
-const KIND: Level = Level {
-    name: "under sets.NAME.kinds.KIND",
-    keys: &[CHOICE, FILTER, &["strip"]],
-};
-const CLUSTER_KIND: Level = Level {
-    name: "under clusterKinds.KIND",
-    keys: &[FILTER, &["whenForbidden", "names"]],
-};
-pub(super) const LEVELS: [Level; 4] = [TOP, SET, KIND, CLUSTER_KIND];
-
-impl Level {
-    pub fn keys(&self) -> Vec<&'static str> {
-        self.keys.concat()
-    }
-
-    fn complaint(&self, key: &str) -> String {
-        let advice = match LEVELS.iter().find(|level| level.keys().contains(&key)) {
-            Some(home) => format!("it belongs {}", home.name),
-            None => suggest(key, &self.keys()),
-        };
-        format!("unknown key {}; {advice}", quote(key))
-    }
-}
 
 /// The file as it was written, before flags and fallbacks apply.
 #[derive(Default)]

@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    cluster::{ClusterKinds, WhenForbidden},
     files::{Files, Loader},
     kinds::{Catalog, KindName},
     names,
     options::{Mode, OnForbidden, Options},
     problems::{Place, Placed, Problems, quote, suggest},
+    rules::{ClusterRule, Filter},
     schema::{ConfigFile, KindSection, SetSection},
     selection::{Choice, Selection, Source},
     statics::{self, StaticObject},
@@ -58,23 +58,6 @@ pub struct KindRule {
     pub selection: Option<Selection>,
     pub filter: Filter,
     pub strip_managed_fields: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct ClusterRule {
-    pub name: KindName,
-    pub filter: Filter,
-    /// Serve an empty list when upstream forbids the real one.
-    pub empty: bool,
-    /// If there are any, lists and watches show these objects alone.
-    pub names: Vec<String>,
-}
-
-/// Selectors that are ANDed with the client's. An empty one selects everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Filter {
-    pub label_selector: String,
-    pub field_selector: String,
 }
 
 /// Where the default set comes from when no flag, variable or file gives it.
@@ -231,10 +214,6 @@ impl Settings {
             files: loader.files.clone(),
             outer_sources,
         }
-    }
-
-    pub fn when_forbidden(&self, catalog: &Catalog, resource: &Resource) -> WhenForbidden {
-        ClusterKinds::new(self, catalog).when_forbidden(resource)
     }
 
     /// Whether any set depends on the cluster's Namespace objects.

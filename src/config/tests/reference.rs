@@ -1,7 +1,7 @@
 //! Holds docs/configuration.md to the code.
 
 use super::*;
-use crate::config::schema::LEVELS;
+use crate::config::keys::LEVELS;
 
 const REFERENCE: &str = include_str!("../../../docs/configuration.md");
 

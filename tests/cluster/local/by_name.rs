@@ -86,3 +86,17 @@ async fn a_virtual_namespace_can_be_read_and_as_metadata_only_with_its_real_uid(
         assert_eq!(client.get(&path(name)).await.status, 403);
     }
 }
+
+#[tokio::test]
+async fn a_reload_with_aliases_past_the_limit_keeps_the_last_good_objects() {
+    let cluster = Cluster::shared().await;
+    let (account, [a]) = cluster.tenant(["a"], &[]).await;
+    let node = "apiVersion: v1\nkind: Node\nmetadata: {name: ours}\n";
+    let file = new_file("nodes.yaml", node);
+    let nsmux = serve(&account, &[&a], &["--static", file.to_str().unwrap()]).await;
+    let (text, aliases) = ("x".repeat(20_000), "*a,".repeat(100_000));
+    replace(&file, &format!("{node}a: &a {text}\nb: [{aliases}]"));
+    nsmux.logged("nodes.yaml:5: the input is too large").await;
+    let served = nsmux.client().get(&NODES.object("", "ours")).await.ok();
+    assert!(name(&served) == "ours" && served["a"].is_null());
+}
