@@ -65,8 +65,9 @@ impl Tenant {
             set: [a, b],
             outside,
         };
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        tenant.apply("admin", &list.to_string()).await.ok();
+        // For a List, kubectl would fetch the whole OpenAPI v2, which the operators' CRDs make huge.
+        let stream: String = objects.iter().map(Value::to_string).collect();
+        tenant.apply("admin", &stream).await.ok();
         tenant
     }
 
