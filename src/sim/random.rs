@@ -26,6 +26,7 @@ enum Move {
     Time,
     SetChange,
     Stall,
+    Overtake,
     Cut,
     Forbid,
     Error,
@@ -39,7 +40,7 @@ enum Move {
 
 /// Each move's weight, and one schedule in how many has it at all. A schedule with every fault
 /// would be all 410s, behind which a loss could hide.
-const MOVES: [(Move, usize, u32); 16] = [
+const MOVES: [(Move, usize, u32); 17] = [
     (Move::Write, 24, 1),
     (Move::OwnWrite, 22, 2),
     (Move::Client, 34, 1),
@@ -47,6 +48,7 @@ const MOVES: [(Move, usize, u32); 16] = [
     (Move::Time, 5, 1),
     (Move::SetChange, 3, 3),
     (Move::Stall, 20, 2),
+    (Move::Overtake, 4, 3),
     (Move::Cut, 3, 5),
     (Move::Forbid, 3, 7),
     (Move::Error, 3, 9),
@@ -149,6 +151,7 @@ impl Schedule {
         for _ in 0..self.rng.usize(30..130) {
             match pick(&mut self.rng, &moves) {
                 Move::Client => self.move_client().await,
+                Move::Overtake => self.list_while_overtaken().await,
                 Move::Restore => self.back_up_or_restore().await?,
                 choice => {
                     let step = self.choose_step(choice);
@@ -209,7 +212,7 @@ impl Schedule {
             (Move::Encoding, _) => Fault::RefuseMetadata(on),
             (Move::Compact, _) => Fault::Compact(rng.u64(..4)),
             (Move::Restart, _) => Fault::Restart,
-            (Move::Client | Move::Disconnect | Move::Restore, _) => {
+            (Move::Client | Move::Disconnect | Move::Overtake | Move::Restore, _) => {
                 return Step::HangUp(rng.usize(..self.world.clients.len()));
             }
         };
@@ -223,6 +226,26 @@ impl Schedule {
         };
         self.restores += 1;
         restore(&mut self.world, backup).await
+    }
+
+    /// Has a client list from memory while a change is overtaken, and go on from there at once.
+    async fn list_while_overtaken(&mut self) {
+        let [slow, fast] = [(); 2].map(|()| Space(self.rng.usize(..self.spaces)));
+        let client = self.rng.usize(..self.world.clients.len());
+        for step in [
+            Step::Fault(Fault::Stall(slow, true)),
+            Step::Put(slow.object(0), true),
+            Step::Put(fast.object(0), true),
+            Step::Pass(Duration::from_millis(20)),
+            Step::Ask(client, Ask::NotOlderThan(0)),
+            Step::Fault(Fault::Stall(slow, self.rng.bool())),
+        ] {
+            self.world.step(step).await;
+        }
+        if self.world.clients[client].is_idle() {
+            let step = self.choose_request(client);
+            self.world.step(step).await;
+        }
     }
 
     async fn move_client(&mut self) {
