@@ -43,16 +43,12 @@ pub async fn prove_when_quiet(source: &FeedSource) -> Ending {
     // one early list lets a kind show that it has bookmarks, before every source is listed.
     let is_first = |feed: &Feed| feed.members().first() == Some(&source.source);
     let goes_early = source.cache.with_feed(source.feed.id, is_first) == Some(true);
-    let (mut early, mut differed) = (goes_early.then_some(QUIET / 2), false);
+    let usual = || QUIET.mul_f64(1.0 + fastrand::f64());
+    let mut pause = if goes_early { QUIET / 2 } else { usual() };
+    let mut differed = false;
     loop {
         let before = source.resume_rv();
-        let usual = || QUIET.mul_f64(1.0 + fastrand::f64());
-        sleep(if differed {
-            CATCH_UP
-        } else {
-            early.take().unwrap_or_else(usual)
-        })
-        .await;
+        sleep(pause).await;
         if has_bookmarks(source) {
             return pending().await;
         }
@@ -64,6 +60,7 @@ pub async fn prove_when_quiet(source: &FeedSource) -> Ending {
             return Ending::Broken(source.lost("the watch fell silent while objects changed"));
         }
         differed = differs;
+        pause = if differs { CATCH_UP } else { usual() };
     }
 }
 
@@ -142,19 +139,10 @@ async fn prove(source: &FeedSource, rv: Rv) {
         },
         Ok(_) => None,
     };
-    if let Some(failure) = failure {
-        sleep(
-            failure
-                .status
-                .retry_after
-                .unwrap_or_default()
-                .max(SHORT_WATCH),
-        )
-        .await;
-    } else if source.cache.with_feed(source.feed.id, |feed| {
-        feed.complete_rv(&source.source) < Some(rv)
-    }) == Some(true)
-    {
+    let is_behind = |feed: &Feed| feed.complete_rv(&source.source) < Some(rv);
+    if let Some(Failure { status, .. }) = failure {
+        sleep(status.retry_after.unwrap_or_default().max(SHORT_WATCH)).await;
+    } else if source.cache.with_feed(source.feed.id, is_behind) == Some(true) {
         sleep_until(deadline).await;
     }
 }

@@ -24,7 +24,7 @@ async fn every_connection_carries_the_api_servers_bytes_live_and_from_the_journa
         clients.extend([nsmux.client(), nsmux.client().http2()].map(|c| (c, path.clone())));
     }
     let open_all = || join_all(clients.iter().map(|(client, path)| client.watch(path)));
-    let frames = async |mut watch: Watch| {
+    let frames = |mut watch: Watch| async move {
         let events = watch.changes(SIZES.len()).await;
         Vec::from_iter(events.into_iter().map(|event| event.raw))
     };
