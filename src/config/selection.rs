@@ -15,7 +15,7 @@ use super::{
     problems::{Place, Placed, Problems, quote},
     text::trim,
 };
-use crate::{merge::Namespace, wire::LabelSelector};
+use crate::{object::Namespace, wire::LabelSelector};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selection {

@@ -17,7 +17,7 @@ use super::{
     statics::{self, StaticObject},
     text::trim,
 };
-use crate::{merge::Namespace, wire::Resource};
+use crate::{object::Namespace, wire::Resource};
 
 /// The default set's name, unless the config file gives it another.
 const DEFAULT_SET: &str = "default";

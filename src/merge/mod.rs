@@ -28,5 +28,3 @@ pub use pending_writes::ReadReadiness;
 pub use rules::JOURNAL_LIFETIME;
 pub use rules::{Gone, LIST_PATIENCE, Order, Rules};
 pub use write::{Filter, Outcome, Write, WriteId};
-
-pub use crate::object::Namespace;

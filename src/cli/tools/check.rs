@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::{self, Catalog, KindName, WhenForbidden},
     manifests::Grantee,
-    merge::Namespace,
+    object::Namespace,
     sets::{Sets, View, discover::misspellings},
     upstream::{self, Discovery, Upstream},
     wire::Resource,

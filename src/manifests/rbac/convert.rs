@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     manifests::{Notes, document::Document},
-    merge::Namespace,
+    object::Namespace,
 };
 
 /// Built-in ClusterRoles that grant nothing through a RoleBinding.

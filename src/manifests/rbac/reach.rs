@@ -7,7 +7,7 @@ use anyhow::bail;
 use crate::{
     config::{Selection, Settings},
     manifests::{Notes, kinds::Kinds},
-    merge::Namespace,
+    object::Namespace,
     wire::Resource,
 };
 

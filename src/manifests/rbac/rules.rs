@@ -9,7 +9,7 @@ use super::{
     GROUP, Reach,
     rights::{Rights, Target},
 };
-use crate::{manifests::Notes, merge::Namespace, wire::Resource};
+use crate::{manifests::Notes, object::Namespace, wire::Resource};
 
 const LEASE_GROUP: &str = "coordination.k8s.io";
 

@@ -18,7 +18,7 @@ pub use self::{
 };
 use crate::{
     config::{Selection, Settings},
-    merge::Namespace,
+    object::Namespace,
     upstream::{Discovery, Upstream},
     wire::Status,
 };
