@@ -127,6 +127,8 @@ impl Feed {
             if was_listed && event.object.rv <= self.low_mark {
                 return Err(Gone::BadEvent);
             }
+            // That list hid an object, whose other events are now due as well.
+            self.progress.withdraw_list(source);
             self.sequencer.push(Waiting {
                 source: source.clone(),
                 event,

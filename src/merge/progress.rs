@@ -103,6 +103,16 @@ impl Progress {
         true
     }
 
+    /// Takes back what a list has proved.
+    pub fn withdraw_list(&mut self, source: &Source) {
+        let mark = self.marks.get_mut(source);
+        if let Some(mark) = mark.filter(|mark| mark.complete > mark.received) {
+            self.slowest_first.remove(&(mark.complete, source.clone()));
+            self.slowest_first.insert((mark.received, source.clone()));
+            mark.complete = mark.received;
+        }
+    }
+
     pub fn complete_through(&mut self, source: &Source, rv: Rv) {
         if let Some(mark) = self.marks.get_mut(source).filter(|mark| mark.complete < rv) {
             self.slowest_first.remove(&(mark.complete, source.clone()));

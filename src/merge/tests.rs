@@ -137,6 +137,18 @@ fn wrote(key: &str, rv: u64) -> Outcome {
 }
 
 #[test]
+fn a_list_is_no_longer_proof_once_an_object_that_it_hid_appears() {
+    // While a lags, no client is told how far b has come.
+    let mut fixture = Fixture::new(&["a", "b"]);
+    let (b, now) = (source("b"), fixture.now);
+    assert!(fixture.feed().handle_list(&b, Rv(30), &[], now));
+    assert_eq!(fixture.send("b", Added, "b/gone-by-30", 20), Ok(()));
+    // To go on from 30 would lose its deletion.
+    assert!(!fixture.feed().skip_to_listed(&b));
+    assert_eq!(fixture.feed().complete_rv(&b), Some(Rv(20)));
+}
+
+#[test]
 fn a_revision_that_goes_backwards_ends_the_epoch_and_voids_what_was_handed_out() {
     let mut fixture = Fixture::new(&["a"]);
     fixture.send("a", Added, "a/x", 20).unwrap();
