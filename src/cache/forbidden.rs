@@ -186,7 +186,10 @@ async fn probe(cache: &ResourceCache) -> Result<(), Failure> {
         }
         log_skips(&cache.set, state, &before);
         state.probed = Some(Instant::now());
-        state.update_members();
+        // If the set changed during the probes, the next round completes that change.
+        if !state.has_untested() || !failed.is_empty() {
+            state.update_members();
+        }
         state.has_untested()
     });
     failed
