@@ -172,7 +172,7 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
                 let excused = || {
                     was_disorderly(history, exchange.query.selector, change, at)
                         || at > history.record.first_lag
-                        || names_doubtful_list(history, exchange, point.rv)
+                        || follows_doubtful_list(history, exchange)
                 };
                 ensure!(
                     !repeat || excused(),
@@ -185,12 +185,21 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
     Ok(())
 }
 
+/// A client that was sent back for such a list, and resumes from there, gets the rest again too.
+fn follows_doubtful_list(history: &History, watch: &Exchange) -> bool {
+    let Start::Resume(point) = watch.start else {
+        return false;
+    };
+    names_doubtful_list(history, watch, point.rv)
+        || follows_doubtful_list(history, &history.record.exchanges[point.exchange])
+}
+
 /// Whether `rv` is also that of another feed's list from memory, which lacked a change or could
 /// not be shown in time to lack none.
 fn names_doubtful_list(history: &History, watch: &Exchange, rv: Revision) -> bool {
     let lacked_a_change = |other: &Exchange, listing: &Listing| {
         let changes = history.truth.changes(other.query.selector);
-        let held = Holding::listed(other.asked, listing, changes, changes);
+        let held = Holding::listed(history.record, other.asked, listing, changes, changes);
         held.lacks(changes).any(|change| change.rv <= rv)
     };
     let after_fault = history.record.first_fault < watch.ended();
@@ -278,10 +287,17 @@ pub fn no_needless_410(history: &History, _: usize, exchange: &Exchange) -> Verd
         (_, [(at, Item::Bookmark(_))], Some((_, End::Closed))) if point.items > 0 => *at,
         _ => return Ok(()),
     };
+    // When a query is closed for idleness, its clients may move to another encoding's.
+    let has_sibling = history.exchanges().any(|(_, other)| {
+        other.query.selector == exchange.query.selector
+            && !other.shares_feed_with(exchange)
+            && other.asked + micros(LIST_PATIENCE) < refused
+    });
     let excused = refused > handed_out + micros(LIST_PATIENCE)
         || refused > record.first_fault
         || record.sets.len() > 1
         || !earlier.shares_feed_with(exchange)
+        || (cause == Gone::TooOld && has_sibling)
         || (cause == Gone::Evicted && refused > micros(JOURNAL_LIFETIME))
         || (cause == Gone::IncompleteList && names_doubtful_list(history, exchange, point.rv));
     ensure!(excused, "is refused at {}: {cause}", point.rv);
@@ -295,6 +311,7 @@ pub fn no_unprovoked_410(history: &History, _: usize, exchange: &Exchange) -> Ve
     };
     // Clients read only now and then.
     let excused = at > history.record.first_fault || cause == Gone::FellBehind
+        || (cause == Gone::BadEvent && history.record.escaped != Set(0))
         // A feed that began while the set was empty learns only later that its encoding is refused.
         || (cause == Gone::NotAcceptable && history.record.sets.iter().any(|(_, set)| set.0 == 0));
     ensure!(

@@ -31,15 +31,18 @@ impl<'a> History<'a> {
         for exchange in &record.exchanges {
             let changes = truth.changes(exchange.query.selector);
             let mut holding = match &exchange.start {
-                Start::List(listing) => Holding::listed(exchange.asked, listing, changes, changes),
+                Start::List(listing) => {
+                    Holding::listed(record, exchange.asked, listing, changes, changes)
+                }
                 Start::Snapshot(listing) => Holding {
                     cache: [0; OBJECTS],
-                    ..Holding::listed(exchange.asked, listing, changes, changes)
+                    ..Holding::listed(record, exchange.asked, listing, changes, changes)
                 },
                 Start::Resume(point) => {
                     let origin = &record.exchanges[point.exchange];
                     match origin.listing().filter(|_| record.is_list_end(*point)) {
                         Some(listing) => Holding::listed(
+                            record,
                             origin.asked,
                             listing,
                             truth.changes(origin.query.selector),
@@ -83,13 +86,22 @@ impl<'a> History<'a> {
 
 impl Holding {
     /// What a list of a query with the history `listed` shows of a query with the history `watched`.
-    pub fn listed(since: Time, listing: &Listing, listed: &[Change], watched: &[Change]) -> Self {
+    pub fn listed(
+        record: &Record,
+        since: Time,
+        listing: &Listing,
+        listed: &[Change],
+        watched: &[Change],
+    ) -> Self {
         let state = state_of(listing);
         // An absent object counts as shown up to its last deletion.
         let mut shown = state;
+        // An inexact list may lack it for a deletion above its revision, which the watch brings.
+        let may_be_inexact = listing.served > record.first_lag;
         for change in listed {
-            if state[change.id.0] == 0 && change.result() == 0 && change.rv <= listing.rv {
-                shown[change.id.0] = change.rv;
+            let counts = change.rv <= listing.rv || may_be_inexact;
+            if state[change.id.0] == 0 && change.result() == 0 && counts {
+                shown[change.id.0] = change.rv.min(listing.rv);
             }
         }
         let is_shown = |change: &Change| change.rv <= shown[change.id.0];

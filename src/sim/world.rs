@@ -344,6 +344,10 @@ impl World {
             ),
             Fault::Answer(space, code) => {
                 server.errors[space.0] = code;
+                // That is how a lagging watch cache answers an exact list.
+                if code == Some(504) {
+                    record.first_lag = record.first_lag.min(self.time);
+                }
                 record.skippable.0 |=
                     u8::from(code == Some(403) && self.setup.skip_forbidden) << space.0;
             }
