@@ -19,14 +19,13 @@ use crate::{
     object::Namespace,
     sets::{Members, Scope, View},
     stand_in::has_stand_in,
-    upstream::{self, Body, Discovery, Identity, SendError, Upstream, full},
+    upstream::{self, Body, Discovery, Upstream, full},
     wire::{
         FieldSelector, Path, Resource, Status,
         proto::{self, Envelope},
     },
 };
 
-const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const REVIEWS_AT_ONCE: usize = 32;
 /// Above the API server's own limit on a request, which a reply repeats.
 const MAX_REVIEW_BYTES: usize = 8 << 20;
@@ -115,7 +114,9 @@ async fn judge(
     if view.virtual_namespaces() && resource.is_namespaces() {
         // Only a list can tell which all the namespaces are.
         let allowed = matches!(view.members(set), Some(Members::Named(_)))
-            || ask(upstream, &asked.narrowed("list", &Namespace::all())).await?;
+            || upstream
+                .may(json!(asked.narrowed("list", &Namespace::all())))
+                .await?;
         let reason = "nsmux shows the members of its set as namespaces".into();
         return Ok(Some(Verdict { allowed, reason }));
     }
@@ -206,7 +207,7 @@ async fn judge_in_each(
     let questions = scope.namespaces.iter();
     let questions = questions.map(|namespace| asked.narrowed(&asked.verb, namespace));
     let mut answers = stream::iter(questions.collect::<Vec<_>>())
-        .map(|needed| async move { (ask(upstream, &needed).await, needed.namespace) })
+        .map(|needed| async move { (upstream.may(json!(needed)).await, needed.namespace) })
         .buffered(REVIEWS_AT_ONCE);
     let (verb, kind) = (&asked.verb, asked.kind());
     while let Some((allowed, namespace)) = answers.next().await {
@@ -232,40 +233,20 @@ async fn refusal(
     let verbs = if asked.verb == "watch" { 2 } else { 1 };
     for verb in ["list", "watch"].into_iter().take(verbs) {
         let needed = asked.narrowed(verb, namespace);
-        if !ask(upstream, &needed).await? {
+        if !upstream.may(json!(needed)).await? {
             return Ok(Some(needed));
         }
     }
     Ok(None)
 }
 
-async fn ask(upstream: &Upstream, attributes: &Attributes) -> Result<bool, Status> {
-    let question = json!({"spec": {"resourceAttributes": attributes}});
-    let request = Request::post(REVIEWS)
-        .header(header::CONTENT_TYPE, "application/json")
-        .body(full(question.to_string()))
-        .map_err(|error| Status::internal(error.to_string()))?;
-    let body = successful(upstream.send(Identity::Own, request).await).await?;
-    let review = Review::decode(&body).ok_or_else(|| unreadable("it is no review"))?;
-    Ok(review.allowed)
-}
-
 /// Empty for a group that does not exist, such as `*`.
 async fn versions_of(upstream: &Upstream, group: &str) -> Result<Vec<String>, Status> {
-    let body = successful(upstream.get("/apis", "application/json").await).await?;
-    let list: APIGroupList = serde_json::from_slice(&body).map_err(unreadable)?;
+    let request = Request::get("/apis").header(header::ACCEPT, "application/json");
+    let list: APIGroupList = upstream.ask(request.body(full(""))).await??;
     let groups = list.groups.into_iter().filter(|known| known.name == group);
     let versions = groups.flat_map(|group| group.versions);
     Ok(versions.map(|version| version.version).collect())
-}
-
-async fn successful(response: Result<Response<Body>, SendError>) -> Result<Bytes, Status> {
-    let (head, body) = response.map_err(|error| error.status())?.into_parts();
-    let body = read(body).await?;
-    if !head.status.is_success() {
-        return Err(Status::from_reply(head.status, &head.headers, &body));
-    }
-    Ok(body)
 }
 
 async fn read(body: Body) -> Result<Bytes, Status> {

@@ -28,6 +28,15 @@ impl Upstream {
         self.ask(request.body(full(object.to_string()))).await?
     }
 
+    /// Whether nsmux's own identity has the right that these `resourceAttributes` describe.
+    pub async fn may(&self, attributes: Value) -> Result<bool, Status> {
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let question = serde_json::json!({"spec": {"resourceAttributes": attributes}});
+        let review: Value = self.review(path, question).await?;
+        let allowed = review.pointer("/status/allowed").and_then(Value::as_bool);
+        allowed.ok_or_else(|| Status::bad_gateway("an access review came back without a verdict"))
+    }
+
     /// The outer error means that there was no answer. The inner is the API server's refusal.
     pub async fn ask<T: DeserializeOwned>(
         &self,

@@ -7,7 +7,7 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     api, dry_run,
@@ -202,19 +202,16 @@ impl Target {
         };
         for verb in verbs {
             let allows = async |name: &str| {
-                let spec = json!({"resourceAttributes": {
+                let attributes = json!({
                     "namespace": namespace.to_string(),
                     "group": self.kind.group,
                     "resource": self.kind.plural,
                     "subresource": self.subresource,
                     "name": name,
                     "verb": verb,
-                }});
-                let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-                let review = upstream.review::<Value>(path, json!({"spec": spec})).await;
-                let review =
-                    review.with_context(|| format!("cannot review {verb} on {}", row.resource))?;
-                anyhow::Ok(review.pointer("/status/allowed") == Some(&Value::Bool(true)))
+                });
+                let allowed = upstream.may(attributes).await;
+                allowed.with_context(|| format!("cannot review {verb} on {}", row.resource))
             };
             let names = view
                 .cluster_kind(&self.kind)

@@ -241,10 +241,7 @@ impl Trial<'_> {
     async fn may_create(&self, group: &str, plural: &str, namespace: &str) -> anyhow::Result<bool> {
         let attributes =
             json!({"namespace": namespace, "group": group, "resource": plural, "verb": "create"});
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let review = json!({"spec": {"resourceAttributes": attributes}});
-        let review: Value = self.upstream.review(path, review).await?;
-        Ok(review.pointer("/status/allowed") == Some(&Value::Bool(true)))
+        Ok(self.upstream.may(attributes).await?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::authorization::v1::ResourceRule;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     upstream::Upstream,
@@ -12,7 +12,6 @@ use crate::{
 };
 
 const RULES_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
-const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
 /// The verbs for each resource.
 #[derive(Clone, Default, PartialEq)]
@@ -52,9 +51,7 @@ impl Rights {
         if status.incomplete {
             // Such an authorizer still answers a question, so ask the likeliest.
             let question = json!({"namespace": namespace, "verb": "list", "resource": "pods"});
-            let spec = json!({"spec": {"resourceAttributes": question}});
-            let review: Value = upstream.review(ACCESS_REVIEWS, spec).await?;
-            if review.pointer("/status/allowed") == Some(&Value::Bool(true)) {
+            if upstream.may(question).await? {
                 rights.add(ResourceRule {
                     api_groups: Some(vec![String::new()]),
                     resources: Some(vec!["pods".into()]),
