@@ -96,6 +96,10 @@ impl Failure {
         status.with_retry_after(Duration::from_secs(1)).into()
     }
 
+    pub fn settings_changed() -> Self {
+        Self::try_again("the settings for this resource changed during the request")
+    }
+
     pub fn unwatchable(resource: &Resource) -> Self {
         let message = format!("nsmux cannot watch {resource}: its lists have no resourceVersion");
         Status::method_not_allowed(message).into()

@@ -132,8 +132,9 @@ impl ResourceCache {
         refused: &[Encoding],
     ) -> Result<Option<(Offer, QueryGuard)>, Status> {
         let state = &mut *self.state.lock();
-        let unknown = || Status::not_found(format!("nsmux has no set named \"{}\"", self.set));
-        let scope = state.scope.as_ref().ok_or_else(unknown)?;
+        // The request was routed here before a reload. A 404 would say that the kind is gone.
+        let scope = state.scope.as_ref();
+        let scope = scope.ok_or_else(|| Failure::settings_changed().status)?;
         state.resource = resource.clone();
         let open = |encoding| {
             let reader = self.reader(scope, resource, selectors, encoding);

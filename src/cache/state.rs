@@ -73,9 +73,7 @@ impl State {
     pub fn set_scope(&mut self, scope: Option<Scope>, forbidden_grace: Duration) {
         let both = self.scope.as_ref().zip(scope.as_ref());
         if !both.is_some_and(|(old, new)| old.differs_in_sources_only(new)) {
-            let failure =
-                Failure::try_again("the settings for this resource changed during the request");
-            self.close_queries(Gone::SetChanged, &failure);
+            self.close_queries(Gone::SetChanged, &Failure::settings_changed());
         }
         match scope
             .as_ref()

@@ -110,7 +110,9 @@ async fn a_change_of_the_names_reaches_open_watches_and_a_forbidden_one_fails_th
     replace(&file, &config(&[&y]));
     let not_older = format!("{}?resourceVersion={}", KIND.all(), rv(&empty));
     until("the name to show again", async || {
-        names(&client.list(&not_older).await) == [&y]
+        // A request that the reload overtakes is told to try again.
+        let reply = client.get(&not_older).await;
+        reply.status != 503 && names(&reply.ok()) == [&y]
     })
     .await;
     assert_expires(resume(&client, KIND, rv(&empty)).await).await;
