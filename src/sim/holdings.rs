@@ -101,7 +101,7 @@ impl Holding {
         for change in listed {
             let counts = change.rv <= listing.rv || may_be_inexact;
             if state[change.id.0] == 0 && change.result() == 0 && counts {
-                shown[change.id.0] = change.rv.min(listing.rv);
+                shown[change.id.0] = change.rv;
             }
         }
         let is_shown = |change: &Change| change.rv <= shown[change.id.0];
@@ -109,10 +109,11 @@ impl Holding {
         for change in watched.iter().filter(|change| is_shown(change)) {
             cache[change.id.0] = change.result();
         }
+        let is_still_due = |change: &Change| state[change.id.0] == 0 && change.rv > listing.rv;
         Self {
             since,
             cache,
-            listed: select(watched, is_shown),
+            listed: select(watched, |change| is_shown(change) && !is_still_due(change)),
             received: 0,
         }
     }
