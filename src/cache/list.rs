@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    context::now,
     failure::Failure,
     pages::PageKey,
     plan::Need,
@@ -133,11 +132,8 @@ async fn list_at(
             ),
             None => {
                 let listed = reads::exact(query, &generation, rv, WhenBehind::Fail).await?;
-                let record = |state: &mut State| {
-                    state
-                        .index
-                        .record_list(query.id, &generation, &listed.snapshot, now())
-                };
+                let record =
+                    |state: &mut State| state.record_list(query.id, &generation, &listed.snapshot);
                 let is_recorded = listed.rv().is_none() || cache.with(record);
                 (listed, is_recorded)
             }

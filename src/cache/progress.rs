@@ -122,7 +122,7 @@ fn awaited(source: &FeedSource) -> Option<Rv> {
 }
 
 /// A second watch brings whatever the first is slow with, and then a bookmark if the kind has any.
-/// Failures are for the first watch to find and report.
+/// Most failures are for the first watch to find and report.
 async fn prove(source: &FeedSource, rv: Rv) {
     let deadline = Instant::now() + BOOKMARK_WAIT;
     let short_watch = async {
@@ -140,8 +140,19 @@ async fn prove(source: &FeedSource, rv: Rv) {
         Ok(_) => None,
     };
     let is_behind = |feed: &Feed| feed.complete_rv(&source.source) < Some(rv);
-    if let Some(Failure { status, .. }) = failure {
-        sleep(status.retry_after.unwrap_or_default().max(SHORT_WATCH)).await;
+    if let Some(failure) = failure {
+        // The first watch outlives its encoding, and no proof could ever be had in it.
+        if failure.status.code == 406 {
+            source.cache.handle_failure(&source.feed.query, &failure);
+        }
+        sleep(
+            failure
+                .status
+                .retry_after
+                .unwrap_or_default()
+                .max(SHORT_WATCH),
+        )
+        .await;
     } else if source.cache.with_feed(source.feed.id, is_behind) == Some(true) {
         sleep_until(deadline).await;
     }

@@ -118,11 +118,10 @@ pub async fn fresh(
         let Some(rv) = listed.rv() else {
             return Ok((fresh, false));
         };
-        let (watchable, recorded) = cache.with(|State { index, .. }| {
-            let watchable = rv >= index.oldest_resumable_rv(query.id);
+        let (watchable, recorded) = cache.with(|state| {
+            let watchable = rv >= state.index.oldest_resumable_rv(query.id);
             let wanted = rv >= oldest && (watchable || Instant::now() >= deadline);
-            let recorded =
-                wanted && index.record_list(query.id, generation, &listed.snapshot, now());
+            let recorded = wanted && state.record_list(query.id, generation, &listed.snapshot);
             (watchable, recorded)
         });
         if recorded {

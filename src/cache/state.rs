@@ -8,8 +8,11 @@ use super::{
     context::now, failure::Failure, feed_handle::RunningFeed, queries::Queries, scope::Scope,
 };
 use crate::{
-    merge::{FeedId, Gone, LIST_PATIENCE, NamespaceAccess, QueryId, ResumeIndex, SafeStart},
-    object::{Rv, Source},
+    merge::{
+        FeedId, Gone, LIST_PATIENCE, NamespaceAccess, QueryId, ReadGeneration, ResumeIndex,
+        SafeStart,
+    },
+    object::{Rv, Snapshot, Source},
     telemetry::{Share, metrics::METRICS},
     wire::Resource,
 };
@@ -106,6 +109,16 @@ impl State {
                 self.index.end_all(Gone::Forbidden);
             }
         }
+    }
+
+    /// As [`ResumeIndex::record_list`]. A set change that still waits for its probes counts too.
+    pub fn record_list(
+        &mut self,
+        query: QueryId,
+        generation: &ReadGeneration,
+        snapshot: &Snapshot,
+    ) -> bool {
+        !self.has_untested() && self.index.record_list(query, generation, snapshot, now())
     }
 
     pub fn skipped_sources(&self) -> impl Iterator<Item = Source> {
