@@ -3,7 +3,10 @@
 use super::{
     cluster::{Change, Cluster, Id, Revision, SPACES, Selector, Set},
     holdings::{History, Holding, bit, state_of, was_true},
-    record::{End, Exchange, Item, Listing, Promise, Record, Start, Time, WRITE_WAIT, micros},
+    record::{
+        End, Exchange, IDLE_TIMEOUT, Item, Listing, Promise, Record, Start, Time, WRITE_WAIT,
+        micros,
+    },
 };
 use crate::merge::{Gone, JOURNAL_LIFETIME, LIST_PATIENCE, Order};
 
@@ -76,6 +79,10 @@ pub fn true_lists(history: &History, _: usize, exchange: &Exchange) -> Verdict {
     let wrong_object = |set: Set| {
         (0..state.len()).find(|id| match set.holds(Id(*id)) {
             _ if listing.skipped.holds(Id(*id)) && state[*id] == 0 => false,
+            // A list from memory lacks an object that escaped the proof of progress.
+            true if !is_exact && state[*id] == 0 && record.escaped.holds(Id(*id)) => {
+                !was_true(changes, *id, 0, oldest, Revision::MAX)
+            }
             true => !was_true(changes, *id, state[*id], oldest, newest),
             false => state[*id] != 0,
         })
@@ -207,9 +214,10 @@ fn names_doubtful_list(history: &History, watch: &Exchange, rv: Revision) -> boo
         other.listing().is_some_and(|listing| {
             let may_be_cached = matches!(listing.promise, Promise::Any | Promise::OwnWrites);
             let is_foreign = !other.shares_feed_with(watch);
+            let was_dropped = other.asked + micros(IDLE_TIMEOUT) <= watch.asked;
             may_be_cached
                 && listing.rv == rv
-                && (after_fault || (is_foreign && lacked_a_change(other, listing)))
+                && (after_fault || (is_foreign && (was_dropped || lacked_a_change(other, listing))))
         })
     })
 }

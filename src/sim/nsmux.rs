@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     api_server::{ApiServer, Habits},
     cluster::Set,
-    record::WRITE_WAIT,
+    record::{IDLE_TIMEOUT, WRITE_WAIT},
 };
 use crate::{
     cache::{Backing, Cache, Scope, ServedResources, Settings, Target},
@@ -102,6 +102,7 @@ fn cache(setup: &Setup, earlier: Option<&str>, saved: &Arc<Mutex<String>>) -> Ar
     settings.rules.journal_bytes = setup.journal_bytes;
     settings.rules.cached_reads = setup.cached_reads;
     settings.limits.watch_renewal = setup.watch_renewal;
+    settings.limits.idle_timeout = IDLE_TIMEOUT;
     settings.limits.forbidden_grace = Duration::from_secs(10);
     let saved = saved.clone();
     let served = ServedResources::new(earlier, move |text| *saved.lock() = text.into());

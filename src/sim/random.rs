@@ -224,6 +224,10 @@ impl Schedule {
             self.backup = Some(self.world.server.state().cluster.clone());
             return Ok(());
         };
+        // With no namespace to watch and lists from memory, nothing would read the revision.
+        if self.world.set().0 == 0 && self.world.setup.cached_reads {
+            return Ok(());
+        }
         self.restores += 1;
         restore(&mut self.world, backup).await
     }

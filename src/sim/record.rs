@@ -13,6 +13,7 @@ pub const fn micros(duration: Duration) -> Time {
 }
 
 pub const WRITE_WAIT: Duration = Duration::from_millis(250);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug)]
 pub struct Record {
