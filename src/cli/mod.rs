@@ -1,17 +1,19 @@
 //! The command line: one file per subcommand.
 
+mod help;
 mod plugin;
 mod run;
 mod serve;
 mod tools;
 
 use std::{
+    ffi::OsString,
     io::{self, Write},
     process::ExitCode,
 };
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::{plugin::Plan, run::Exit};
@@ -40,8 +42,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let plan = Plan::of(std::env::args_os()).map(Plan::carry_out);
     let (mut command, run_mode) = match plan {
-        None => (Cli::parse().command, Mode::Run),
-        Some(Ok(args)) => (Cli::parse_from(args).command, Mode::Plugin),
+        None => (parse(std::env::args_os()), Mode::Run),
+        Some(Ok(args)) => (parse(args), Mode::Plugin),
         Some(Err(code)) => return code,
     };
     match &mut command {
@@ -59,6 +61,13 @@ pub fn main() -> ExitCode {
         report(&error, &logging);
         ExitCode::FAILURE
     })
+}
+
+/// Exits on a mistake, or after printing help.
+fn parse(args: impl IntoIterator<Item = OsString>) -> Command {
+    let matches = help::shorten(Cli::command()).get_matches_from(args);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.command
 }
 
 fn execute(command: Command) -> anyhow::Result<Exit> {
@@ -101,6 +110,48 @@ fn report(error: &anyhow::Error, logging: &logging::Options) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// What `nsmux ARGS` prints instead of running, on a terminal of 100 columns.
+    fn printed(args: &[&str]) -> Option<String> {
+        let cli = help::shorten(Cli::command()).term_width(100);
+        let stop = cli.try_get_matches_from([&["nsmux"], args].concat()).err();
+        stop.map(|stop| stop.to_string())
+    }
+
+    #[test]
+    fn every_short_help_fits_in_35_lines_and_ends_with_an_example_that_parses() {
+        let cli = Cli::command();
+        let names = cli.get_subcommands().map(|it| vec![it.get_name()]);
+        for name in names.chain([vec![]]) {
+            let help = printed(&[&name[..], &["-h"]].concat()).unwrap();
+            assert!(help.lines().count() <= 35, "too long:\n{help}");
+            let is_narrow = help.lines().all(|line| line.chars().count() <= 100);
+            assert!(is_narrow, "too wide:\n{help}");
+
+            let (_, example) = (help.split_once("\nExample:\n  nsmux "))
+                .unwrap_or_else(|| panic!("{name:?} needs an example in help.rs"));
+            let example = example.replace("\\\n", "");
+            assert_eq!(example.lines().count(), 1, "{help}");
+            let before_redirections = example.split(['<', '>']).next().unwrap();
+            let args = Vec::from_iter(before_redirections.split_whitespace());
+            assert!(args.starts_with(&name), "{example}");
+            assert_eq!(printed(&args), None, "{example}");
+        }
+    }
+
+    #[test]
+    fn long_help_has_every_flag_and_short_help_says_so() {
+        for command in Cli::command().get_subcommands() {
+            let [short, long] = ["-h", "--help"].map(|flag| printed(&[command.get_name(), flag]));
+            let (short, long) = (short.unwrap(), long.unwrap());
+            let flags = command.get_arguments().filter(|flag| !flag.is_hide_set());
+            for flag in flags.filter_map(|flag| Some(format!("  --{}", flag.get_long()?))) {
+                let has = |help: &str| help.replace(", --", "  --").contains(&flag);
+                assert!(has(&long), "no {flag} in {long}");
+                assert!(has(&short) || short.contains("'--help'"), "{short}");
+            }
+        }
+    }
 
     #[test]
     fn every_flag_of_serve_and_run_has_a_variable_of_its_name() {

@@ -149,7 +149,9 @@ async fn all_namespaces_is_one_shared_upstream_watch_without_the_excluded() {
 #[tokio::test]
 async fn every_flag_and_its_default_is_in_the_reference() {
     let reference = include_str!("../../../docs/configuration.md");
-    let help = run(Nsmux::command().args(["serve", "-h"])).await.ok();
+    let mut unwrapped = Nsmux::command();
+    unwrapped.env("COLUMNS", "1000");
+    let help = run(unwrapped.args(["serve", "--help"])).await.ok();
     let entries: Vec<_> = help.split("\n      --").skip(1).collect();
     assert!(entries.len() > 30, "{help}");
     for entry in entries {
