@@ -17,6 +17,7 @@ Usage:
   kubectl nsmux namespaces        show where you can work
   kubectl nsmux use a,b           remember a set for this context
   kubectl nsmux check             show what you can do there
+  kubectl nsmux --version         show nsmux's version
 
 --context and --kubeconfig choose the cluster. nsmux's other flags can be given as
 variables, such as NSMUX_NAMESPACES.
@@ -84,6 +85,7 @@ fn command(args: Vec<OsString>) -> Plan {
         .map(|(first, others)| (first.to_str().unwrap_or(""), others))
     {
         None | Some(("-h" | "--help" | "help" | "--", [])) => Plan::Print(HELP),
+        Some(("--version", [])) => Plan::Nsmux(words(&["nsmux", "--version"])),
         Some(("--", _)) => line(&["nsmux", "run"], &rest),
         Some((own, others)) if OWN_COMMANDS.contains(&own) => line(&["nsmux", own], others),
         Some((local, _)) if LOCAL_COMMANDS.contains(&local) => Plan::Kubectl(String::new(), args),
@@ -183,6 +185,8 @@ mod tests {
                 "kubectl --kubeconfig=f config view",
             ),
             ("--help", HELP),
+            ("--version", "nsmux --version"),
+            ("version", "nsmux run -- kubectl version"),
         ] {
             assert_eq!(plan(&format!("/bin/kubectl-nsmux {given}")), planned);
         }
