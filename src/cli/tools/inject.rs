@@ -15,6 +15,9 @@ use crate::{
     manifests::{self, Admin, Document, Injection, Next, Quantities, Resources, Sidecar},
 };
 
+/// The image that was built with this binary. Only `release/compile` knows one.
+const RELEASE_IMAGE: Option<&str> = option_env!("NSMUX_RELEASE_IMAGE");
+
 #[derive(Args)]
 pub struct Inject {
     #[command(flatten)]
@@ -22,6 +25,7 @@ pub struct Inject {
 
     /// The sidecar's image
     #[arg(long, env = "NSMUX_IMAGE", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(default_value = RELEASE_IMAGE, required = RELEASE_IMAGE.is_none())]
     image: String,
 
     /// Move what needs an administrator, such as CRDs, into this file
