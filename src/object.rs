@@ -1,6 +1,6 @@
 //! Objects, their keys and their resourceVersions: what the codecs and the merge both speak of.
 
-use std::{collections::BTreeSet, fmt, num::ParseIntError, str::FromStr, sync::Arc};
+use std::{collections::BTreeSet, fmt, num::ParseIntError, ops::Range, str::FromStr, sync::Arc};
 
 use bytes::Bytes;
 
@@ -90,6 +90,8 @@ pub struct Object {
     pub rv: Rv,
     /// Only the codec that made these bytes can read them.
     pub body: Bytes,
+    /// Where the labels lie in `body`.
+    pub labels_at: Range<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -130,6 +132,13 @@ pub struct Snapshot {
 }
 
 impl Object {
+    /// As the codec wrote them. Equal bytes are equal labels.
+    pub fn labels(&self) -> &[u8] {
+        let Range { start, end } = self.labels_at;
+        let labels = self.body.get(start as usize..end as usize);
+        labels.unwrap_or_default()
+    }
+
     /// The memory that holding this object takes, bookkeeping included.
     pub fn weight(&self) -> usize {
         const BOOKKEEPING: usize = 160;

@@ -6,13 +6,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     budget::Charge,
     context::Context,
     failure::{Failure, name_some},
+    narrowing::Narrowing,
     notifier::Notifier,
     query::Query,
 };
@@ -24,12 +28,19 @@ use crate::{
     wire::Codec,
 };
 
+/// With more under way at once, one read of the feed's own query is the cheaper way for them all.
+const NARROW_READS: usize = 2;
+
 /// Held by the feed's tasks and watchers, also after it has ended.
 pub struct FeedHandle {
     pub id: FeedId,
     pub query: Arc<Query>,
     pub codec: Mutex<Codec>,
     pub watchers: Arc<Notifier>,
+    /// These want to know of a source's progress too, and not only of events.
+    pub namespace_watchers: Arc<Notifier>,
+    /// For the fresh reads that narrower queries make by themselves.
+    pub narrow_reads: Semaphore,
     pub timer_moved: Notify,
     pub set_changed: Notify,
     /// Something may be waiting for a source's progress.
@@ -67,6 +78,15 @@ impl FeedHandle {
     pub fn codec(&self) -> Codec {
         self.codec.lock().clone()
     }
+
+    /// `None` for a query that this feed cannot serve.
+    pub fn narrowing(&self, query: &Query) -> Option<Narrowing> {
+        let own = &self.query.reader.spec;
+        match query.id == self.query.id {
+            true => Some(Narrowing::none(own)),
+            false => Narrowing::between(own, &query.reader.spec),
+        }
+    }
 }
 
 impl RunningFeed {
@@ -76,6 +96,8 @@ impl RunningFeed {
             query,
             codec: Mutex::new(codec),
             watchers: Notifier::new(),
+            namespace_watchers: Notifier::new(),
+            narrow_reads: Semaphore::new(NARROW_READS),
             timer_moved: Notify::new(),
             set_changed: Notify::new(),
             progress_awaited: Notify::new(),
@@ -122,6 +144,7 @@ impl RunningFeed {
         if feed.may_await() {
             self.handle.progress_awaited.notify_waiters();
         }
+        self.handle.namespace_watchers.notify();
         let was_paused = std::mem::replace(&mut self.was_paused, feed.is_paused());
         Ok(tally.released > 0 || (was_paused && !feed.is_paused()))
     }
@@ -136,6 +159,7 @@ impl RunningFeed {
         self.handle.cause.get_or_init(|| cause);
         self.handle.ended.cancel();
         self.handle.watchers.notify_now();
+        self.handle.namespace_watchers.notify_now();
     }
 
     pub fn set_trouble(&mut self, set: &str, source: &Source, trouble: Option<Trouble>) {

@@ -13,13 +13,12 @@ use super::{
     query::{Fresh, Query},
     reads::{self, Step},
     resource::ResourceCache,
-    revision,
+    revision, sharing,
     snapshot::{Listed, Versioning, WhenBehind},
-    start,
     state::State,
 };
 use crate::{
-    merge::{FeedId, ReadGeneration},
+    merge::ReadGeneration,
     object::{Object, Rv},
     wire::{ContinueToken, ListChunks, ListMeta, ListOptions, Status, Version},
 };
@@ -51,22 +50,30 @@ pub async fn list(
     options: &ListOptions,
 ) -> Result<ListReply, Failure> {
     let token = options.continue_token.as_ref();
-    let take =
-        |state: &mut State, feed, _: &_| Some((reads::take_store(state, feed, false)?.0, feed));
-    let (listed, generation) = match reads::decide(cache, query, Need::of(options), take).await? {
-        Step::Memory((stored, feed)) => {
-            return Ok(whole(cache, reads::hand_out(cache, stored)?, Some(feed)));
+    let need = Need::of(options);
+    let wants_feed = wants_feed(cache, query, options);
+    if wants_feed {
+        sharing::share(cache, query, Rv::MAX).await;
+    }
+    let take = |state: &mut State, _, _: &_| reads::take_store(state, query, false);
+    let (listed, generation) = match reads::decide(cache, query, need, take).await? {
+        Step::Memory(stored) => {
+            let listed = reads::hand_out(cache, stored.listed, &stored.narrowing)?;
+            return Ok(unpaged(
+                listed,
+                reads::warnings(cache, Some(stored.feed.id)),
+            ));
         }
         Step::Expired(_) => {
             return Err(Status::expired("too old resource version: no watch can follow a list at it; list again without one").into());
         }
         Step::Fresh(oldest) => {
             let (fresh, watchable) = reads::fresh(cache, query, oldest).await?;
-            if watchable && token.is_none() {
-                start_caching(cache, query, options.resource_version, &fresh).await;
+            if watchable && wants_feed {
+                start_caching(cache, query, &fresh).await;
             }
             if options.resource_version == Version::Any && token.is_none() {
-                return Ok(whole(cache, fresh.listed, None));
+                return Ok(unpaged(fresh.listed, reads::warnings(cache, None)));
             }
             (fresh.listed, fresh.generation)
         }
@@ -88,19 +95,21 @@ pub async fn list(
     Ok(page(cache, listed, key, options))
 }
 
-/// Starts a feed, if the next list like this one could then come from memory.
-async fn start_caching(
-    cache: &Arc<ResourceCache>,
-    query: &Arc<Query>,
-    version: Version,
-    fresh: &Fresh,
-) {
-    let cached_reads = cache.with(|state| state.index.rules().cached_reads);
-    let wanted = version == Version::Any || (version == Version::Unset && cached_reads);
-    if !wanted || reads::is_table(query) || !query.reader.spec.resource.supports("watch") {
-        return;
-    }
-    match start::start_feed(cache, query, fresh.listed.snapshot.rv).await {
+/// Whether a feed would let the next list like this one come from memory.
+fn wants_feed(cache: &ResourceCache, query: &Query, options: &ListOptions) -> bool {
+    let may_be_cached = match options.resource_version {
+        Version::Any => true,
+        Version::Unset => cache.with(|state| state.index.rules().cached_reads),
+        Version::At(_) => false,
+    };
+    may_be_cached
+        && options.continue_token.is_none()
+        && !reads::is_table(query)
+        && query.reader.spec.resource.supports("watch")
+}
+
+async fn start_caching(cache: &Arc<ResourceCache>, query: &Arc<Query>, fresh: &Fresh) {
+    match sharing::find_or_start_feed(cache, query, fresh.listed.snapshot.rv).await {
         Ok(()) => reads::compare_with_feed(cache, query, fresh),
         // An account that may only list still gets its list.
         Err(failure) => tracing::debug!(
@@ -145,9 +154,9 @@ async fn list_at(
     Err(reads::unsteady())
 }
 
-fn whole(cache: &ResourceCache, listed: Arc<Listed>, feed: Option<FeedId>) -> ListReply {
+pub fn unpaged(listed: Arc<Listed>, warnings: Vec<String>) -> ListReply {
     let range = 0..listed.snapshot.objects.len();
-    reply(cache, Page { listed, range }, ListMeta::default(), feed)
+    reply(Page { listed, range }, ListMeta::default(), warnings)
 }
 
 fn page(
@@ -185,22 +194,20 @@ fn page(
         cache.context.pages.release(key);
     }
     reply(
-        cache,
         Page {
             listed,
             range: start..end,
         },
         meta,
-        None,
+        reads::warnings(cache, None),
     )
 }
 
-fn reply(cache: &ResourceCache, page: Page, meta: ListMeta, feed: Option<FeedId>) -> ListReply {
+fn reply(page: Page, meta: ListMeta, mut warnings: Vec<String>) -> ListReply {
     let meta = ListMeta {
         rv: page.listed.rv(),
         ..meta
     };
-    let mut warnings = reads::warnings(cache, feed);
     if page.listed.was_behind && page.listed.versioning != Versioning::Exact {
         warnings.push("the API server's watch cache lags, so this list may show changes above its resourceVersion".into());
     }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | when a reply comes from memory | `plan` |
 //! | how a list is read at one revision | `reads`, `snapshot` |
+//! | how one feed serves many queries | `sharing`, `narrowing`, `one_namespace` |
 //! | how upstream watches are kept open | `reflector`, `progress` |
 //! | what a 403 leads to | `forbidden` |
 //! | what a set change does | `membership` |
@@ -15,10 +16,14 @@ mod context;
 mod failure;
 mod feed_handle;
 mod forbidden;
+mod initial_events;
 mod list;
 mod lister_watcher;
 mod membership;
+mod namespace_watcher;
+mod narrowing;
 mod notifier;
+mod one_namespace;
 mod options;
 mod pages;
 mod plan;
@@ -34,6 +39,7 @@ mod resource;
 mod revision;
 mod scope;
 mod served;
+mod sharing;
 mod snapshot;
 mod start;
 mod state;
@@ -46,6 +52,7 @@ mod watcher;
 pub use api_server::ApiServer;
 pub use forbidden::may;
 pub use lister_watcher::{At, Events, ListerWatcher, QuerySpec, ReadError, Reading};
+pub use one_namespace::OneNamespace;
 pub use options::{Options, Settings};
 pub use registry::{Cache, WriteGuard};
 pub use report::{Report, SetReport};

@@ -110,10 +110,7 @@ pub fn wait_for_safe_start(start: SafeStart, arrived: Instant, now: Instant) -> 
 }
 
 fn plan_state(index: &ResumeIndex, version: Version, paged: bool, facts: &Facts) -> Plan {
-    let oldest = match version {
-        Version::At(rv) => rv,
-        Version::Unset | Version::Any => Rv(0),
-    };
+    let oldest = version.or_zero();
     let fresh = Plan::Fresh(oldest);
     let Some((id, feed)) = index
         .feed_of(facts.query)

@@ -169,12 +169,15 @@ async fn prove_by_list(source: &FeedSource, mut at: At) -> Result<bool, Failure>
     let limit = Some(held.unwrap_or_default() + 1);
     let own = &feed.query.reader;
     // Names and resourceVersions are all that is compared.
-    let mut reader = &own.in_encoding(Encoding::METADATA);
+    let mut metadata = Some(own.in_encoding(Encoding::METADATA));
     let list = loop {
-        match reader.first_page(source, at, limit).await {
-            Err(failure) if failure.status.code == 406 && !std::ptr::eq(reader, own) => {
-                reader = own
-            }
+        match metadata
+            .as_ref()
+            .unwrap_or(own)
+            .first_page(source, at, limit)
+            .await
+        {
+            Err(failure) if failure.status.code == 406 && metadata.take().is_some() => {}
             // Compacted, ahead of the watch cache, or a server without exact lists.
             Err(failure)
                 if at != At::Latest && matches!(failure.status.code, 400 | 410 | 422 | 504) =>

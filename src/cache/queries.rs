@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{failure::Failure, query::Query};
 use crate::{
     merge::{Gone, ResumeIndex},
-    wire::{Encoding, Format, Offer},
+    wire::{Encoding, Format, ListOptions, Offer, Resource},
 };
 
 /// All that a client asks for, but for the encoding.
@@ -15,6 +15,21 @@ pub struct Selectors {
     pub labels: String,
     pub fields: String,
     pub others: Vec<(String, String)>,
+}
+
+impl Selectors {
+    pub fn of(resource: &Resource, options: &ListOptions) -> Self {
+        Self {
+            api_version: resource.version.clone(),
+            labels: options.label_selector.clone(),
+            fields: options.field_selector.clone(),
+            others: options.other_parameters.clone(),
+        }
+    }
+
+    pub fn none(resource: &Resource) -> Self {
+        Self::of(resource, &ListOptions::default())
+    }
 }
 
 #[derive(Default)]

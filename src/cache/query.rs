@@ -2,7 +2,10 @@
 
 use std::{
     ops::Deref,
-    sync::{Arc, OnceLock, atomic::AtomicU64},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64},
+    },
     time::Duration,
 };
 
@@ -23,6 +26,10 @@ pub struct Query {
     pub reader: Reader,
     pub fresh_reads: SharedRead<Result<Fresh, Failure>>,
     pub feed_starts: SharedRead<Result<(), Failure>>,
+    /// Of a feed that narrower queries want.
+    pub wide_starts: SharedRead<()>,
+    /// It has been watched, or listed in a way that memory can answer.
+    pub wants_feed: AtomicBool,
     /// Kept for a moment, since the watch that follows a list can start its feed from it.
     pub last_list: Mutex<Option<(Fresh, Instant)>>,
     /// The highest resourceVersion from which a watch was refused.
@@ -52,6 +59,8 @@ impl Query {
             reader,
             fresh_reads: SharedRead::default(),
             feed_starts: SharedRead::default(),
+            wide_starts: SharedRead::default(),
+            wants_feed: AtomicBool::new(false),
             last_list: Mutex::default(),
             refused: AtomicU64::new(0),
             closed: OnceLock::new(),
@@ -81,7 +90,7 @@ pub fn filter(reader: &Reader) -> Filter {
         if !labels.as_ref()?.matches(object_labels) {
             return Some(false);
         }
-        fields.as_ref()?.matches_key(key.namespace(), key.name())
+        fields.as_ref()?.matches_key(key)
     })
 }
 

@@ -7,8 +7,10 @@ use tokio::time::{Instant, sleep};
 use super::{
     context::now,
     failure::Failure,
+    feed_handle::FeedHandle,
     forbidden,
     lister_watcher::At,
+    narrowing::Narrowing,
     plan::{Facts, Need, Plan, plan},
     query::{Fresh, Query},
     resource::ResourceCache,
@@ -18,8 +20,8 @@ use super::{
 };
 use crate::{
     merge::{Cursor, FeedId, Gone, ReadGeneration},
-    object::{Rv, Source},
-    wire::Shape,
+    object::{Rv, Snapshot, Source},
+    wire::{Shape, Status},
 };
 
 /// A plan that has no more to wait for.
@@ -28,6 +30,14 @@ pub enum Step<T> {
     Fresh(Rv),
     Exact(Rv),
     Expired(Gone),
+}
+
+/// A list from a feed's store, and the cursor that follows it.
+pub struct Stored {
+    pub listed: Listed,
+    pub cursor: Cursor,
+    pub feed: Arc<FeedHandle>,
+    pub narrowing: Narrowing,
 }
 
 /// Plans until there is no more to wait for. What comes from memory is taken under the same lock.
@@ -73,19 +83,47 @@ pub fn is_table(query: &Query) -> bool {
     )
 }
 
-/// The feed's store as a list, and the cursor that follows it. Pass the list to [`hand_out`].
-pub fn take_store(state: &mut State, feed: FeedId, as_events: bool) -> Option<(Listed, Cursor)> {
-    let handle = &state.running.get(&feed)?.handle;
-    let (snapshot, cursor) = state.index.list_from_store(feed, as_events)?;
-    let empty = Listed::empty(&handle.query.reader, handle.codec(), Some(snapshot.rv));
-    Some((Listed { snapshot, ..empty }, cursor))
+/// What the query selects of its feed's store. Pass the list to [`hand_out`].
+pub fn take_store(state: &mut State, query: &Query, as_events: bool) -> Option<Stored> {
+    let feed = state.running_for(query.id)?.handle.clone();
+    let narrowing = feed.narrowing(query)?;
+    let selected = |object: &_| narrowing.selects(object);
+    let (snapshot, cursor) = state.index.list_from_store(query.id, as_events, selected)?;
+    let empty = Listed::empty(&query.reader, feed.codec(), Some(snapshot.rv));
+    let listed = Listed { snapshot, ..empty };
+    Some(Stored {
+        listed,
+        cursor,
+        feed,
+        narrowing,
+    })
 }
 
 /// Readies a list from memory for a client.
-pub fn hand_out(cache: &ResourceCache, stored: Listed) -> Result<Arc<Listed>, Failure> {
-    stored.charge_index_only()?;
+pub fn hand_out(
+    cache: &ResourceCache,
+    stored: Listed,
+    narrowing: &Narrowing,
+) -> Result<Arc<Listed>, Failure> {
     cache.note_served(false);
-    Ok(Arc::new(stored))
+    cut(stored, narrowing)
+}
+
+/// Brings objects that were selected from a feed into the shape of a narrower query.
+pub fn cut(mut listed: Listed, narrowing: &Narrowing) -> Result<Arc<Listed>, Failure> {
+    listed.codec = narrowing.codec(listed.codec);
+    listed.charge_index_only()?;
+    if narrowing.copies() {
+        let mut bytes = 0;
+        for object in &mut listed.snapshot.objects {
+            let unusable =
+                |error| Status::bad_gateway(format!("nsmux cannot use an object: {error}"));
+            *object = narrowing.cut(object).map_err(unusable)?;
+            bytes += object.weight();
+            listed.charge.get_mut().resize(bytes)?;
+        }
+    }
+    Ok(Arc::new(listed))
 }
 
 /// The texts of a reply's Warning headers. `feed` is given if the reply comes from it.
@@ -108,10 +146,7 @@ pub async fn fresh(
 ) -> Result<(Fresh, bool), Failure> {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline + PATIENCE {
-        let fresh = query
-            .fresh_reads
-            .run(Box::pin(read_latest(cache, query)))
-            .await?;
+        let fresh = read_shared(cache, query).await?;
         let Fresh {
             listed, generation, ..
         } = &fresh;
@@ -158,18 +193,67 @@ pub async fn exact(
     Ok(Arc::new(empty.join(reader, sources, when_behind).await?))
 }
 
-/// Shows a fresh snapshot to the query's feed, so that later cached reads need none.
+/// Shows a fresh snapshot to the query's own feed, so that later cached reads need none.
 pub fn compare_with_feed(cache: &ResourceCache, query: &Query, fresh: &Fresh) {
     if cache.context.rules.cached_reads {
-        cache.update(|State { index, .. }| {
-            let id = index
-                .feed_of(query.id)
-                .filter(|_| index.is_current(&fresh.generation));
+        cache.update(|state| {
+            let own = state
+                .running_for(query.id)
+                .filter(|feed| feed.handle.query.id == query.id);
+            let (id, index) = (own.map(|feed| feed.handle.id), &mut state.index);
+            let id = id.filter(|_| index.is_current(&fresh.generation));
             if let Some(feed) = id.and_then(|id| index.feed_mut(id)) {
                 feed.compare(&fresh.listed.snapshot, fresh.began, now());
             }
         });
     }
+}
+
+/// Shares a read with the query's other lists, or with all the queries of a wider feed if many of
+/// them read at once. Cached reads always take the wider one, which can settle that feed's writes.
+async fn read_shared(cache: &ResourceCache, query: &Query) -> Result<Fresh, Failure> {
+    let read = async |query: &Query| {
+        query
+            .fresh_reads
+            .run(Box::pin(read_latest(cache, query)))
+            .await
+    };
+    let feed = cache.with(|state| Some(state.running_for(query.id)?.handle.clone()));
+    let wider = feed.filter(|feed| feed.query.id != query.id);
+    let Some((narrowing, feed)) = wider.and_then(|feed| Some((feed.narrowing(query)?, feed)))
+    else {
+        return read(query).await;
+    };
+    if let Ok(_alone) = feed.narrow_reads.try_acquire()
+        && !cache.context.rules.cached_reads
+    {
+        return read(query).await;
+    }
+    let Ok(wide) = read(&feed.query).await else {
+        return read(query).await;
+    };
+    compare_with_feed(cache, &feed.query, &wide);
+    let Listed {
+        snapshot,
+        codec,
+        versioning,
+        was_behind,
+        ..
+    } = &*wide.listed;
+    let objects = snapshot.objects.iter().filter(|it| narrowing.selects(it));
+    let listed = Listed {
+        snapshot: Snapshot {
+            objects: objects.cloned().collect(),
+            ..*snapshot
+        },
+        versioning: *versioning,
+        was_behind: *was_behind,
+        ..Listed::empty(&query.reader, codec.clone(), None)
+    };
+    Ok(Fresh {
+        listed: cut(listed, &narrowing)?,
+        ..wide
+    })
 }
 
 async fn read_latest(cache: &ResourceCache, query: &Query) -> Result<Fresh, Failure> {

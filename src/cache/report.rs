@@ -130,7 +130,8 @@ fn describe(set: &str, running: &RunningFeed, feed: &Feed) -> FeedReport {
         namespaces: feed.members().len(),
         objects: feed.objects(),
         bytes: feed.bytes(),
-        watchers: running.handle.watchers.listeners(),
+        watchers: running.handle.watchers.listeners()
+            + running.handle.namespace_watchers.listeners(),
         low_mark: feed.low_mark().0,
         high_mark: feed.high_mark().0,
     }

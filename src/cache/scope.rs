@@ -41,6 +41,13 @@ impl Scope {
         self.namespaces.first().is_some_and(Namespace::is_all)
     }
 
+    /// No rule for the kind hides objects, or parts of them.
+    pub(super) fn shows_objects_whole(&self) -> bool {
+        self.label_selector.is_empty()
+            && self.field_selector.is_empty()
+            && !self.strip_managed_fields
+    }
+
     /// Only such a change can be told to open watches as events.
     pub(super) fn differs_in_sources_only(&self, other: &Self) -> bool {
         self.label_selector == other.label_selector

@@ -14,23 +14,34 @@ use super::{
     supervisor,
     upstream_watch::open_all,
 };
-use crate::{merge::ReadGeneration, object::Rv};
+use crate::{
+    merge::ReadGeneration,
+    object::{Object, Rv},
+    wire::Status,
+};
 
 /// Tries once to give the query a feed that can serve a watch from `from`. It is no error if the
 /// set changed meanwhile or that resourceVersion turned out too old: the next plan will show it.
+/// It fails if the objects take more than `most_bytes`.
 pub async fn start_feed(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
     from: Rv,
+    most_bytes: usize,
 ) -> Result<(), Failure> {
     // Those who queued behind a failed start must not each repeat it.
     query
         .feed_starts
-        .run(Box::pin(attempt(cache, query, from)))
+        .run(Box::pin(attempt(cache, query, from, most_bytes)))
         .await
 }
 
-async fn attempt(cache: &Arc<ResourceCache>, query: &Arc<Query>, from: Rv) -> Result<(), Failure> {
+async fn attempt(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    from: Rv,
+    most_bytes: usize,
+) -> Result<(), Failure> {
     let generation = revision::generation(cache, query).await?;
     if cache.with(|state| state.index.feed_of(query.id).is_some()) {
         return Ok(());
@@ -46,7 +57,7 @@ async fn attempt(cache: &Arc<ResourceCache>, query: &Arc<Query>, from: Rv) -> Re
     let Some(start) = cache.with(|state| state.index.choose_start(query.id, from, now())) else {
         return Ok(());
     };
-    match start_at(cache, query, &generation, start).await {
+    match start_at(cache, query, &generation, start, most_bytes).await {
         // Lists this old are given up; newer ones may live on.
         Err(failure) if failure.is_expired() => {
             cache.with(|state| state.index.refuse_below(query.id, start.next()));
@@ -67,12 +78,26 @@ async fn start_at(
     query: &Arc<Query>,
     generation: &ReadGeneration,
     rv: Rv,
+    most_bytes: usize,
 ) -> Result<(), Failure> {
     let slot = cache.context.feeds.charge(1)?;
     let listed = match take_last_list(cache, query, rv) {
         Some(listed) => listed,
         None => reads::exact(query, generation, rv, WhenBehind::ReadLatest).await?,
     };
+    if listed
+        .snapshot
+        .objects
+        .iter()
+        .map(Object::weight)
+        .sum::<usize>()
+        > most_bytes
+    {
+        return Err(Status::too_many_requests(format!(
+            "all objects together take more than {most_bytes} bytes"
+        ))
+        .into());
+    }
     let rv = listed
         .rv()
         .ok_or_else(|| Failure::unwatchable(&query.reader.spec.resource))?;

@@ -1,6 +1,10 @@
 //! All that changes about one resource in one set. [`super::resource`] holds it under its lock.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -35,6 +39,8 @@ pub struct State {
     pub first_source: Option<Source>,
     /// Upstream has sent a bookmark for this resource, so it has a watch cache.
     pub has_bookmarks: bool,
+    /// When the feed without selectors was last found to be forbidden or too large.
+    pub wide_refused: Option<Instant>,
     skipped: Share,
 }
 
@@ -50,6 +56,7 @@ impl State {
             probed: None,
             first_source: None,
             has_bookmarks: false,
+            wide_refused: None,
             skipped: Share::of(&METRICS.skipped_namespaces),
         }
     }
@@ -145,6 +152,18 @@ impl State {
             .close(&mut self.index, cause, failure, |_| true);
     }
 
+    /// For each feed, how long none of the queries that it serves has been used.
+    pub fn unused_feeds(&self) -> BTreeMap<FeedId, Duration> {
+        let mut unused = BTreeMap::new();
+        for query in self.queries.iter() {
+            if let Some(id) = self.index.feed_of(query.id) {
+                let least = unused.entry(id).or_insert(Duration::MAX);
+                *least = query.idle_for().min(*least);
+            }
+        }
+        unused
+    }
+
     /// Drops what has gone unused.
     pub fn sweep(&mut self, idle_timeout: Duration) {
         for query in self.queries.iter() {
@@ -152,22 +171,22 @@ impl State {
                 .last_list
                 .lock()
                 .take_if(|(_, read)| read.elapsed() >= LAST_LIST_LIFETIME);
-            let Some(id) = self.index.feed_of(query.id) else {
-                continue;
-            };
-            if query.idle_for() >= idle_timeout {
+        }
+        for (id, unused) in self.unused_feeds() {
+            if unused >= idle_timeout {
                 self.index.end_epoch(id, Gone::Idle);
             } else if let Some(feed) = self.index.feed_mut(id) {
                 feed.age_journal(now());
             }
         }
+        let owners: BTreeSet<_> = self.running.values().map(|it| it.handle.query.id).collect();
         let (kept, failure) = (
             idle_timeout.max(LIST_PATIENCE),
             Failure::try_again("the query was idle"),
         );
         self.queries
             .close(&mut self.index, Gone::Idle, &failure, |query| {
-                query.idle_for() > kept
+                query.idle_for() > kept && !owners.contains(&query.id)
             });
     }
 }

@@ -33,6 +33,7 @@ pub fn spawn(cache: Arc<ResourceCache>, feed: Arc<FeedHandle>, watches: Vec<(Sou
             () = keep_reflectors(&cache, &feed, watches) => {}
             () = run_timers(&cache, &feed) => {}
             () = feed.watchers.deliver_postponed() => {}
+            () = feed.namespace_watchers.deliver_postponed() => {}
             () = close_at_shutdown => {}
         }
         Gone::TaskEnded

@@ -6,6 +6,7 @@ use super::{
     failure::Failure,
     forbidden,
     list::{self, ListReply},
+    one_namespace::OneNamespace,
     queries::Selectors,
     query::QueryGuard,
     resource::ResourceCache,
@@ -46,7 +47,15 @@ impl Target {
         .await
     }
 
-    /// Where a watch of one namespace, which upstream will serve, has to start if the client says
+    pub fn in_namespace(self, namespace: Namespace) -> OneNamespace {
+        OneNamespace {
+            cache: self.cache,
+            resource: self.resource,
+            namespace,
+        }
+    }
+
+    /// Where a watch of one namespace has to start if the client says
     /// `from`. That is lower if it is a cached list's resourceVersion, and the list lacked a change.
     pub async fn safe_start(
         &self,
@@ -82,12 +91,7 @@ impl Target {
         answer: impl Fn(QueryGuard) -> F,
     ) -> Result<(Offer, T), Status> {
         self.cache.follow_scope();
-        let selectors = Selectors {
-            api_version: self.resource.version.clone(),
-            labels: options.label_selector.clone(),
-            fields: options.field_selector.clone(),
-            others: options.other_parameters.clone(),
-        };
+        let selectors = Selectors::of(&self.resource, options);
         let mut refused = Vec::new();
         let mut refusal = Status::not_acceptable("none of the accepted media types can be served");
         while let Some((offer, guard)) =

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A watch that outlives its timeout by this much is on a dead connection.
-const OVERDUE: Duration = Duration::from_secs(7);
+pub const OVERDUE: Duration = Duration::from_secs(7);
 
 /// One source of one feed.
 pub struct FeedSource {
@@ -156,7 +156,12 @@ fn check_order(feed: &Feed, event: &Event, last_rv: &mut Rv) -> Result<(), Gone>
     let rv = event.object.rv;
     let in_order = match event.kind {
         EventType::Deleted => rv >= *last_rv,
-        _ => rv > *last_rv || feed.stored_rv(&event.object.key) == Some(rv),
+        _ => {
+            rv > *last_rv
+                || feed
+                    .get(&event.object.key)
+                    .is_some_and(|held| held.rv == rv)
+        }
     };
     *last_rv = rv.max(*last_rv);
     in_order.then_some(()).ok_or(Gone::BadEvent)

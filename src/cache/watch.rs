@@ -19,7 +19,7 @@ use super::{
     query::{Query, QueryGuard},
     reads::{self, Step},
     resource::ResourceCache,
-    revision, start,
+    revision, sharing,
     state::State,
     watcher::{Admitted, Watcher, expired},
 };
@@ -63,7 +63,7 @@ pub async fn watch(
     })
 }
 
-/// Where a watch of one source, which upstream will serve, has to start if the client says `from`.
+/// Where a watch of one source has to start if the client says `from`.
 pub async fn safe_start(cache: &ResourceCache, source: &Source, from: Rv) -> Result<Rv, Gone> {
     let arrived = now();
     loop {
@@ -103,20 +103,16 @@ async fn begin_with_state(
     query: &Arc<Query>,
     need: Need,
 ) -> Result<Admitted, Failure> {
-    let take = |state: &mut State, id, _: &Facts| {
-        Some((
-            reads::take_store(state, id, true)?,
-            state.running.get(&id)?.handle.clone(),
-        ))
-    };
+    sharing::share(cache, query, Rv::MAX).await;
+    let take = |state: &mut State, _, _: &Facts| reads::take_store(state, query, true);
     for _ in 0..TRIES {
         let oldest = match reads::decide(cache, query, need, take).await? {
-            Step::Memory(((stored, cursor), feed)) => {
-                let state = Some(reads::hand_out(cache, stored)?);
+            Step::Memory(stored) => {
                 return Ok(Admitted {
-                    feed,
-                    cursor,
-                    state,
+                    state: Some(reads::hand_out(cache, stored.listed, &stored.narrowing)?),
+                    feed: stored.feed,
+                    narrowing: stored.narrowing,
+                    cursor: stored.cursor,
                 });
             }
             Step::Fresh(oldest) => oldest,
@@ -166,13 +162,14 @@ async fn join_feed(
             Need::Changes(from) => {
                 state
                     .index
-                    .watch_from(id, from, facts.safe_start.map(|start| start.rv))
+                    .watch_from(query.id, from, facts.safe_start.map(|start| start.rv))
             }
-            Need::ChangesAfterSnapshot(rv) => state.index.watch_after_snapshot(id, rv),
+            Need::ChangesAfterSnapshot(rv) => state.index.watch_after_snapshot(query.id, rv),
             Need::State { .. } | Need::StateAt { .. } => None,
         };
         let feed = state.running.get(&id)?.handle.clone();
         Some(Admitted {
+            narrowing: feed.narrowing(query)?,
             feed,
             cursor: cursor?,
             state: None,
@@ -182,7 +179,9 @@ async fn join_feed(
         match reads::decide(cache, query, need, take).await? {
             Step::Memory(admitted) => return Ok(Ok(admitted)),
             Step::Expired(cause) => return Ok(Err(cause)),
-            Step::Exact(from) | Step::Fresh(from) => start::start_feed(cache, query, from).await?,
+            Step::Exact(from) | Step::Fresh(from) => {
+                sharing::find_or_start_feed(cache, query, from).await?
+            }
         }
     }
     Err(Failure::try_again(

@@ -12,42 +12,39 @@ use futures::Stream;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
-    budget::Charge, feed_handle::FeedHandle, notifier::Listener, query::QueryGuard,
-    resource::ResourceCache, snapshot::Listed,
+    budget::Charge,
+    feed_handle::FeedHandle,
+    initial_events::{BATCH_BYTES, InitialEvents},
+    narrowing::Narrowing,
+    notifier::Listener,
+    query::QueryGuard,
+    resource::ResourceCache,
+    snapshot::Listed,
 };
 use crate::{
     merge::{Cursor, Delivery, Feed, Gone},
-    object::{EventType, Object, sort_for_events},
     telemetry::metrics::{Limit, METRICS},
     wire::{Codec, ListOptions, Status},
 };
 
-/// What has piled up goes out in writes of about this size.
-const BATCH_BYTES: usize = 128 * 1024;
 /// Some clients reconnect after about a minute of silence.
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(30);
 
 /// Where a watch starts.
 pub struct Admitted {
     pub feed: Arc<FeedHandle>,
+    pub narrowing: Narrowing,
     pub cursor: Cursor,
     /// The state that the cursor follows, unless the client has it.
     pub state: Option<Arc<Listed>>,
 }
 
-/// A snapshot on its way out as ADDED events.
-struct Initial {
-    objects: std::vec::IntoIter<Object>,
-    /// The bookmark that follows them, if any, and whether it is marked as their end.
-    bookmark: Option<bool>,
-    listed: Arc<Listed>,
-}
-
 pub struct Watcher {
     cache: Arc<ResourceCache>,
     feed: Arc<FeedHandle>,
+    narrowing: Narrowing,
     cursor: Cursor,
-    initial: Option<Box<Initial>>,
+    initial: Option<Box<InitialEvents>>,
     news: Listener,
     bookmarks: bool,
     /// Fires at the next bookmark or at the deadline.
@@ -56,7 +53,7 @@ pub struct Watcher {
     sent_nothing: bool,
     caught_up: bool,
     finished: bool,
-    _query: QueryGuard,
+    query: QueryGuard,
     _slot: Charge,
 }
 
@@ -68,13 +65,14 @@ impl Stream for Watcher {
             if self.caught_up && self.news.poll_notified(cx).is_pending() {
                 ready!(self.timer.as_mut().poll(cx));
             }
-            let mut batch = match self.initial.take() {
-                Some(initial) => self.read_initial(initial),
-                None => self.read_journal(),
-            };
+            let mut batch = self
+                .initial
+                .as_mut()
+                .and_then(Iterator::next)
+                .unwrap_or_else(|| self.read_journal());
             if let Some(first) = batch.first_mut() {
                 if std::mem::take(&mut self.sent_nothing) {
-                    *first = self.feed.codec().first_frame(std::mem::take(first));
+                    *first = self.codec().first_frame(std::mem::take(first));
                 }
                 return Poll::Ready(Some(batch));
             }
@@ -88,6 +86,7 @@ impl Watcher {
         cache: Arc<ResourceCache>,
         Admitted {
             feed,
+            narrowing,
             cursor,
             state,
         }: Admitted,
@@ -96,24 +95,17 @@ impl Watcher {
         slot: Charge,
     ) -> Self {
         let marked = options.wants_end_bookmark();
+        let bookmark = marked || (options.allow_bookmarks && cache.backing.is_stand_in);
         let initial = state
             .filter(|_| options.wants_initial_events())
-            .map(|listed| {
-                let mut objects = listed.snapshot.objects.clone();
-                sort_for_events(&mut objects);
-                Box::new(Initial {
-                    objects: objects.into_iter(),
-                    bookmark: (marked || (options.allow_bookmarks && cache.backing.is_stand_in))
-                        .then_some(marked),
-                    listed,
-                })
-            });
+            .map(|listed| Box::new(InitialEvents::new(listed, bookmark.then_some(marked))));
         let deadline = options.timeout.map(|timeout| Instant::now() + timeout);
 
         Self {
             news: feed.watchers.listen(),
             cache,
             feed,
+            narrowing,
             cursor,
             initial,
             bookmarks: options.allow_bookmarks,
@@ -122,34 +114,17 @@ impl Watcher {
             sent_nothing: true,
             caught_up: false,
             finished: false,
-            _query: query,
+            query,
             _slot: slot,
         }
     }
 
-    fn read_initial(&mut self, mut initial: Box<Initial>) -> Vec<Bytes> {
-        let Listed {
-            codec, snapshot, ..
-        } = &*initial.listed;
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while bytes < BATCH_BYTES {
-            let Some(object) = initial.objects.next() else {
-                batch.extend(
-                    initial
-                        .bookmark
-                        .map(|marked| codec.bookmark(snapshot.rv, marked)),
-                );
-                return batch;
-            };
-            let frame = codec.event(EventType::Added, &object);
-            bytes += frame.len();
-            batch.push(frame);
-        }
-        self.initial = Some(initial);
-        batch
+    fn codec(&self) -> Codec {
+        self.narrowing.codec(self.feed.codec())
     }
 
     fn read_journal(&mut self) -> Vec<Bytes> {
+        self.initial = None;
         // Marked before the read, so that whatever is released after it wakes the watcher.
         self.news.mark_seen();
         let shutting_down = self.news.should_close();
@@ -163,7 +138,11 @@ impl Watcher {
         let mut deliveries = Vec::new();
         let add_bookmark = alarm || self.finished;
         let read = self.cache.with_feed(self.feed.id, |feed| {
-            let caught_up = read_batch(feed, &mut self.cursor, &mut deliveries)?;
+            // Only a 406 closes a query that is watched, and leaves a wider one's feed running.
+            if self.query.closed.get().is_some() {
+                return Err(Gone::NotAcceptable);
+            }
+            let caught_up = read_batch(feed, &self.narrowing, &mut self.cursor, &mut deliveries)?;
             // A client cannot resume from the resourceVersion that a stand-in's object shows.
             if add_bookmark || (self.cache.backing.is_stand_in && !deliveries.is_empty()) {
                 deliveries.push(Delivery::Bookmark(feed.bookmark(&mut self.cursor)));
@@ -185,7 +164,7 @@ impl Watcher {
                     batch.push(frame);
                 }
                 Delivery::Bookmark(rv) if self.bookmarks => {
-                    batch.push(self.feed.codec().bookmark(rv, false))
+                    batch.push(self.codec().bookmark(rv, false))
                 }
                 Delivery::Bookmark(_) => {}
             }
@@ -193,7 +172,7 @@ impl Watcher {
         match read.unwrap_or_else(|| Err(self.feed.cause())) {
             Ok(caught_up) => self.caught_up = caught_up,
             Err(cause) => {
-                batch.push(expired(&self.feed.codec(), cause));
+                batch.push(expired(&self.codec(), cause));
                 self.finished = true;
             }
         }
@@ -202,10 +181,15 @@ impl Watcher {
 }
 
 /// Tells whether the watcher has caught up.
-fn read_batch(feed: &Feed, cursor: &mut Cursor, batch: &mut Vec<Delivery>) -> Result<bool, Gone> {
+fn read_batch(
+    feed: &Feed,
+    narrowing: &Narrowing,
+    cursor: &mut Cursor,
+    batch: &mut Vec<Delivery>,
+) -> Result<bool, Gone> {
     let mut bytes = 0;
     while bytes < BATCH_BYTES
-        && let Some(delivery) = feed.read(cursor)?
+        && let Some(delivery) = feed.read(cursor, |change| narrowing.frame(change))?
     {
         if let Delivery::Event { frame, .. } = &delivery {
             bytes += frame.len();
@@ -215,7 +199,7 @@ fn read_batch(feed: &Feed, cursor: &mut Cursor, batch: &mut Vec<Delivery>) -> Re
     Ok(bytes < BATCH_BYTES)
 }
 
-fn next_alarm(deadline: Option<Instant>) -> Instant {
+pub fn next_alarm(deadline: Option<Instant>) -> Instant {
     let bookmark = Instant::now() + BOOKMARK_PERIOD;
     deadline.map_or(bookmark, |deadline| deadline.min(bookmark))
 }

@@ -1,5 +1,9 @@
 //! One query's store, sequencer and journal.
 
+pub mod one_source;
+pub mod set_change;
+mod writes;
+
 use std::{
     collections::{BTreeMap, HashMap},
     time::Instant,
@@ -10,17 +14,15 @@ use bytes::Bytes;
 use super::{
     barrier::Barrier,
     cached_lists::{CachedLists, SafeStart},
-    journal::{Cursor, Delivery, Journal},
-    pending_writes::{PendingWrites, ReadReadiness},
+    journal::{Change, Cursor, Delivery, Journal},
+    pending_writes::PendingWrites,
     progress::Progress,
     rules::{Gone, Order, Rules},
     sequencer::{Sequencer, Waiting},
     store::Store,
-    write::{Effect, Filter, Outcome, Write},
+    write::Filter,
 };
-use crate::object::{
-    Event, EventType, Key, Members, Object, Rv, Snapshot, Source, sort_for_events,
-};
+use crate::object::{Event, EventType, Key, Members, Object, Rv, Snapshot, Source};
 
 /// For each source, the highest resourceVersion of an object that a client got in a list.
 pub type NewestListed = HashMap<Source, Rv>;
@@ -31,18 +33,6 @@ pub struct Tally {
     pub released: u64,
     pub late: u64,
     pub waits_expired: u64,
-}
-
-/// Why a set change cannot take effect yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChangeBlocked {
-    /// The set changed again, or the revision is not above all that was handed out. Start over.
-    Stale,
-    /// A write may still have a lower revision. This passes by itself.
-    Write,
-    /// A watcher's list may hold objects of a leaving namespace that the store lacks, so they
-    /// could not be sent as deleted. This passes if that namespace catches up.
-    Leaver,
 }
 
 pub struct Feed {
@@ -255,14 +245,6 @@ impl Feed {
         self.is_paused() || (self.rules.order == Order::Strict && self.held_since().is_some())
     }
 
-    fn awaited_to_leave(&self, source: &Source) -> Option<Rv> {
-        self.change
-            .as_ref()
-            .filter(|(members, _)| !members.contains(source))?;
-        let listed = self.newest_listed.get(source).copied();
-        listed.max(Some(self.watched_list_rv))
-    }
-
     /// For a watch that this feed does not serve, which starts from one of its cached lists.
     pub(super) fn safe_start(&mut self, from: Rv, watched: &Source) -> Option<SafeStart> {
         let complete = if watched.is_all() || self.members.first().is_some_and(Source::is_all) {
@@ -289,8 +271,13 @@ impl Feed {
         Some(self.progress.complete(source)?.min(below_waiting))
     }
 
-    pub fn read(&self, cursor: &mut Cursor) -> Result<Option<Delivery>, Gone> {
-        self.journal.read(cursor)
+    /// As [`Journal::read`].
+    pub fn read(
+        &self,
+        cursor: &mut Cursor,
+        frame: impl FnMut(&Change) -> Result<Option<Bytes>, Gone>,
+    ) -> Result<Option<Delivery>, Gone> {
+        self.journal.read(cursor, frame)
     }
 
     pub fn bookmark(&self, cursor: &mut Cursor) -> Rv {
@@ -305,10 +292,6 @@ impl Feed {
     /// No event of the source is missing up to here.
     pub fn complete_rv(&self, source: &Source) -> Option<Rv> {
         self.progress.complete(source)
-    }
-
-    pub fn stored_rv(&self, key: &Key) -> Option<Rv> {
-        self.store.get(key).map(|object| object.rv)
     }
 
     /// Whether the store is a list that is not older than `oldest`.
@@ -349,29 +332,27 @@ impl Feed {
         self.store.bytes() + self.journal.bytes() + self.sequencer.bytes()
     }
 
-    /// What a cached read that arrived at `asked` has to wait for.
-    pub fn readiness(&self, asked: Instant) -> ReadReadiness {
-        self.pending_writes.readiness(asked)
-    }
-
-    /// Shows the feed a fresh snapshot, so that later cached reads need none.
-    pub fn compare(&mut self, fresh: &Snapshot, read_began: Instant, now: Instant) {
-        let version = |object: &Object| (object.key.clone(), object.rv);
-        self.pending_writes.compare(fresh.rv, read_began, |source| {
-            let stored = self.store.objects_in(source).map(version);
-            stored.eq(fresh.objects_in(source).map(version))
-        });
-        self.release(now);
-    }
-
-    /// The store as a list, and the cursor that follows it.
-    pub(super) fn list(&mut self) -> (Snapshot, Cursor) {
+    /// The `selected` part of the store as a list, and the cursor that follows it.
+    pub(super) fn list(&mut self, selected: impl Fn(&Object) -> bool) -> (Snapshot, Cursor) {
         let rv = self.high_mark();
         self.cached_lists.record(rv, self.low_mark);
+        let objects = self.store.iter().filter(|object| selected(object));
         (
-            Snapshot::exact(rv, self.store.to_vec()),
+            Snapshot::exact(rv, objects.cloned().collect()),
             self.journal.cursor_at_end(rv),
         )
+    }
+
+    /// From where the journal tells rightly which objects entered or left a selector, if it can
+    /// serve a query whose clients have `listed` these.
+    pub(super) fn shareable_from(&self, listed: &NewestListed) -> Option<Rv> {
+        // A list that stood in for events may have hidden one of those objects.
+        let may_hide = |(source, rv): (&Source, &Rv)| {
+            let received = self.progress.received(source);
+            received < Some(*rv) && received < self.progress.complete(source)
+        };
+        let is_fit = !self.is_paused() && self.can_list(Rv(0)) && !listed.iter().any(may_hide);
+        is_fit.then_some(self.inexact_through)
     }
 
     pub(super) fn journal(&self) -> &Journal {
@@ -388,129 +369,6 @@ impl Feed {
 
     pub(super) fn note_watched_list_rv(&mut self, rv: Rv) {
         self.watched_list_rv = self.watched_list_rv.max(rv);
-    }
-
-    pub(super) fn handle_write_began(&mut self, write: &Write) {
-        self.barrier.begin(write);
-        if self.rules.cached_reads {
-            self.pending_writes.begin(write);
-        }
-    }
-
-    pub(super) fn handle_write_ended(&mut self, write: &Write, outcome: &Outcome, now: Instant) {
-        let (key, effect, removes) = match outcome {
-            Outcome::Unchanged => (None, Effect::None, false),
-            Outcome::Unknown => (None, Effect::Unknown, false),
-            Outcome::Removed => match &write.key {
-                Some(key) if self.store.get(key).is_none() => (Some(key), Effect::Absent, true),
-                key => (key.as_ref(), Effect::Unknown, true),
-            },
-            Outcome::Wrote {
-                key,
-                rv,
-                labels,
-                may_remove,
-            } => {
-                // An object that the query no longer selects leaves it with an event.
-                let was_selected = || {
-                    self.store.get(key).is_some()
-                        || self.sequencer.holds(key)
-                        || self.barrier.awaits(key)
-                        || self.pending_writes.awaits(key)
-                };
-                let effect = match labels
-                    .as_ref()
-                    .and_then(|labels| (self.filter)(key, labels))
-                {
-                    Some(true) => Effect::Event(*rv),
-                    Some(false) if !was_selected() => Effect::Excluded(*rv),
-                    _ => Effect::PossibleEvent(*rv),
-                };
-                (Some(key), effect, *may_remove)
-            }
-        };
-        let source = self.members.first().filter(|first| first.is_all());
-        let source = source.unwrap_or(&write.source).clone();
-        self.barrier.end(write.id, key, effect, now);
-        self.pending_writes
-            .end(write.id, source, key, effect, removes, now);
-        self.release(now);
-    }
-
-    /// Holds everything still until the members become `members`, at `lowest` or above.
-    pub(super) fn pause(&mut self, members: Members, lowest: Rv) {
-        self.change = Some((members, lowest));
-    }
-
-    /// The lowest revision at which the pending set change may take effect.
-    pub fn earliest_change(&self) -> Option<Rv> {
-        self.change.as_ref().map(|(_, lowest)| *lowest)
-    }
-
-    pub(super) fn change_members(
-        &mut self,
-        joined: &Snapshot,
-        read_at: Instant,
-        frame: impl Fn(EventType, &Object) -> Bytes,
-        now: Instant,
-    ) -> Result<(), ChangeBlocked> {
-        let rv = joined.rv;
-        let Some((members, _)) = self.change.clone().filter(|(_, lowest)| *lowest <= rv) else {
-            return Err(ChangeBlocked::Stale);
-        };
-        let is_behind = |source| self.progress.complete(source) < self.awaited_to_leave(source);
-        if self.members.iter().any(is_behind) {
-            return Err(ChangeBlocked::Leaver);
-        }
-        if now < read_at + self.barrier.cap()
-            && self.barrier.blocks(None, rv, read_at, &self.progress)
-        {
-            return Err(ChangeBlocked::Write);
-        }
-        while let Some(waiting) = self
-            .sequencer
-            .pop_if(|waiting| waiting.event.object.rv < rv)
-        {
-            self.publish(waiting, now);
-        }
-
-        let before = std::mem::replace(&mut self.members, members.clone());
-        let mut left = Vec::new();
-        for source in before.difference(&members) {
-            left.extend(self.store.objects_in(source).cloned());
-            let complete = self.released_through(source).unwrap_or_default();
-            self.cached_lists.note_lack(source, complete);
-            self.requested.remove(source);
-            self.newest_listed.remove(source);
-            self.progress.remove(source);
-            self.sequencer.drop_source(source);
-        }
-        for source in members.difference(&before) {
-            self.follow(source, rv, now);
-        }
-        // Only the last event of the burst can then carry `rv`, from which a client may resume.
-        let mut came = joined.objects.clone();
-        sort_for_events(&mut came);
-        let deleted = left
-            .iter()
-            .map(|object| (object.rv, frame(EventType::Deleted, object)));
-        let added = came
-            .iter()
-            .map(|object| (object.rv, frame(EventType::Added, object)));
-        self.journal.push_burst(deleted.chain(added), rv, now);
-        left.iter()
-            .for_each(|object| self.store.remove(&object.key));
-        came.into_iter()
-            .for_each(|object| self.store.insert(object));
-
-        self.inexact_through = self.inexact_through.max(if joined.newest > rv {
-            joined.newest
-        } else {
-            Rv(0)
-        });
-        self.change = None;
-        self.release(now);
-        Ok(())
     }
 
     fn follow(&mut self, source: &Source, from: Rv, now: Instant) {
@@ -564,22 +422,24 @@ impl Feed {
     }
 
     fn publish(&mut self, waiting: Waiting, now: Instant) {
-        let Event {
-            kind,
-            object,
-            frame,
-        } = waiting.event;
+        let event = waiting.event;
+        let (kind, object) = (event.kind, event.object.clone());
         self.tally.released += 1;
         self.tally.late += u64::from(object.rv < self.journal.high());
-        self.journal
-            .push_change(object.rv, frame, waiting.arrived, now);
         self.pending_writes.handle_release(kind, &object);
         self.cached_lists
             .note_lack(&waiting.source, object.rv.previous());
-        if kind == EventType::Deleted {
-            self.store.remove(&object.key);
-        } else {
-            self.store.insert(object);
-        }
+        // A deletion carries the version before it.
+        let previous = match kind {
+            EventType::Deleted => {
+                self.store.remove(&object.key);
+                None
+            }
+            _ => self.store.insert(object),
+        };
+        let relabelled = previous.filter(|previous| previous.labels() != event.object.labels());
+        let relabelled = relabelled.map(Box::new);
+        self.journal
+            .push_change(Change { event, relabelled }, waiting.arrived, now);
     }
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::{
     cached_lists::{CachedLists, SafeStart},
-    feed::{ChangeBlocked, Feed, NewestListed},
+    feed::{Feed, NewestListed, set_change::ChangeBlocked},
     journal::Cursor,
     rules::{Gone, LIST_PATIENCE, Order, Rules},
     write::{Filter, Outcome, Write, WriteId},
@@ -50,7 +50,22 @@ struct Query {
     awaiting: BTreeMap<Rv, Instant>,
     /// Kept here until there is a feed.
     newest_listed: NewestListed,
+    /// Its own, or a wider query's. It keeps that one until either ends, because only one journal
+    /// can explain the resourceVersions of its events.
     feed: Option<FeedId>,
+    /// A wider query's feed had come this far before it served this one.
+    shared_at: Rv,
+    was_watched: bool,
+}
+
+impl Query {
+    /// Where a feed must reach back to, to serve `from` and every list that still awaits its watch.
+    fn oldest_needed(&self, from: Rv, now: Instant) -> Rv {
+        let usable =
+            |(rv, until): &(&Rv, &Instant)| self.oldest_resumable_rv <= **rv && now <= **until;
+        let oldest_list = self.awaiting.iter().find(usable);
+        oldest_list.map_or(from, |(rv, _)| from.min(*rv))
+    }
 }
 
 pub struct ResumeIndex {
@@ -120,6 +135,8 @@ impl ResumeIndex {
             awaiting: BTreeMap::new(),
             newest_listed: NewestListed::new(),
             feed: None,
+            shared_at: Rv(0),
+            was_watched: false,
         };
         self.queries.insert(id, query);
         id
@@ -127,8 +144,14 @@ impl ResumeIndex {
 
     /// Forgets a query. Its clients may move to `successors`, which cannot explain its events.
     pub fn close_query(&mut self, id: QueryId, cause: Gone, successors: &[QueryId]) {
-        if let Some(feed) = self.feed_of(id) {
-            self.end_epoch(feed, cause);
+        if let Some(feed) = self.feed_of(id)
+            && let Some((owner, running)) = self.feeds.get(&feed)
+        {
+            if *owner == id {
+                self.end_epoch(feed, cause);
+            } else if self.queries.get(&id).is_some_and(|query| query.was_watched) {
+                self.void_handed_out(running.high_mark(), |other, _| other == id);
+            }
         }
         if let Some(closed) = self.queries.remove(&id) {
             successors
@@ -241,9 +264,16 @@ impl ResumeIndex {
         true
     }
 
-    /// The feed's store as a list, and the cursor that follows it.
-    pub fn list_from_store(&mut self, id: FeedId, as_events: bool) -> Option<(Snapshot, Cursor)> {
-        let (snapshot, cursor) = self.feed_mut(id)?.list();
+    /// The `selected` part of the store of the query's feed, and the cursor that follows it.
+    pub fn list_from_store(
+        &mut self,
+        id: QueryId,
+        as_events: bool,
+        selected: impl Fn(&Object) -> bool,
+    ) -> Option<(Snapshot, Cursor)> {
+        let (query, feed) = self.served(id)?;
+        query.was_watched |= as_events;
+        let (snapshot, cursor) = feed.list(selected);
         if as_events {
             // A client that is cut off among them resumes from any object's resourceVersion.
             self.highest_list_rv = self.highest_list_rv.max(snapshot.rv);
@@ -259,11 +289,9 @@ impl ResumeIndex {
         from: Rv,
         watched: &Source,
     ) -> Option<SafeStart> {
-        let others = self
-            .feeds
-            .values_mut()
-            .filter(|(query, _)| Some(*query) != own);
-        let starts = others.filter_map(|(_, feed)| feed.safe_start(from, watched));
+        let own = own.and_then(|query| self.feed_of(query));
+        let others = self.feeds.iter_mut().filter(|(id, _)| Some(**id) != own);
+        let starts = others.filter_map(|(_, (_, feed))| feed.safe_start(from, watched));
         starts
             .chain(self.cached_lists.safe_start(from, watched, from))
             .reduce(SafeStart::and)
@@ -290,15 +318,12 @@ impl ResumeIndex {
     }
 
     /// The cursor for a client that says `from`, and may lack changes above `safe_start`.
-    pub fn watch_from(&mut self, id: FeedId, from: Rv, safe_start: Option<Rv>) -> Option<Cursor> {
-        let may_be_list = from <= self.highest_list_rv || safe_start.is_some();
-        let list_rv = if may_be_list {
-            from
-        } else {
-            self.highest_list_rv
-        };
-        let feed = self.feed_mut(id)?;
-        feed.note_watched_list_rv(list_rv);
+    pub fn watch_from(&mut self, id: QueryId, from: Rv, safe_start: Option<Rv>) -> Option<Cursor> {
+        let highest_list_rv = self.highest_list_rv;
+        let (query, feed) = self.served(id)?;
+        query.was_watched = true;
+        let may_be_list = from <= highest_list_rv.max(query.shared_at) || safe_start.is_some();
+        feed.note_watched_list_rv(if may_be_list { from } else { highest_list_rv });
         let mut cursor = feed.cursor_from(from, may_be_list);
         if let Some(rv) = safe_start {
             feed.journal().rewind(&mut cursor, rv);
@@ -307,8 +332,9 @@ impl ResumeIndex {
     }
 
     /// The cursor that follows a fresh snapshot on the same stream.
-    pub fn watch_after_snapshot(&mut self, id: FeedId, rv: Rv) -> Option<Cursor> {
-        let feed = self.feed_mut(id)?;
+    pub fn watch_after_snapshot(&mut self, id: QueryId, rv: Rv) -> Option<Cursor> {
+        let (query, feed) = self.served(id)?;
+        query.was_watched = true;
         feed.note_watched_list_rv(rv);
         Some(feed.journal().cursor_after_snapshot(rv))
     }
@@ -347,16 +373,46 @@ impl ResumeIndex {
         }
     }
 
+    /// The lower of `from` and the query's oldest list that still awaits its watch.
+    pub fn oldest_needed(&self, id: QueryId, from: Rv, now: Instant) -> Rv {
+        let query = self.queries.get(&id);
+        query.map_or(from, |query| query.oldest_needed(from, now))
+    }
+
+    /// Serves a query that has no feed from that of a `wider` one, if it reaches back as far as a
+    /// feed of its own would have to.
+    pub fn share_feed(
+        &mut self,
+        id: QueryId,
+        wider: QueryId,
+        from: Rv,
+        now: Instant,
+    ) -> Option<FeedId> {
+        let (feed_id, oldest) = (self.feed_of(wider)?, self.oldest_resumable_rv(wider));
+        let (_, feed) = self.feeds.get_mut(&feed_id)?;
+        let query = self
+            .queries
+            .get_mut(&id)
+            .filter(|query| query.feed.is_none())?;
+        let oldest = feed.shareable_from(&query.newest_listed)?.max(oldest);
+        if query.oldest_needed(from, now) < oldest {
+            return None;
+        }
+        query.oldest_resumable_rv = query.oldest_resumable_rv.max(oldest);
+        query.awaiting.clear();
+        for (source, rv) in std::mem::take(&mut query.newest_listed) {
+            let newest = feed.newest_listed.entry(source).or_default();
+            *newest = rv.max(*newest);
+        }
+        (query.feed, query.shared_at) = (Some(feed_id), feed.high_mark());
+        query.feed
+    }
+
     /// Chooses where the query's feed starts, so that it serves a watch from `from` and every list
     /// that still awaits its watch. Lists below that point are refused from now on.
     pub fn choose_start(&mut self, id: QueryId, from: Rv, now: Instant) -> Option<Rv> {
         self.check_start(id, from).ok()?;
-        let latest = from.min(self.seen());
-        let query = self.queries.get_mut(&id)?;
-        let usable =
-            |(rv, until): &(&Rv, &Instant)| query.oldest_resumable_rv <= **rv && now <= **until;
-        let oldest_list = query.awaiting.iter().find(usable);
-        let start = oldest_list.map_or(latest, |(rv, _)| latest.min(*rv));
+        let start = self.oldest_needed(id, from.min(self.seen()), now);
         self.refuse_below(id, start);
         Some(start)
     }
@@ -403,18 +459,13 @@ impl ResumeIndex {
 
     /// Drops the feed. Its watches end with a 410, and so does any that tries to resume.
     pub fn end_epoch(&mut self, id: FeedId, cause: Gone) {
-        let Some((query, feed)) = self.feeds.remove(&id) else {
+        let Some((_, feed)) = self.feeds.remove(&id) else {
             return;
         };
         let (low_mark, high_mark) = (feed.low_mark(), feed.high_mark());
         self.highest_read = self.highest_read.max(feed.highest_seen());
         self.cached_lists.absorb(feed.cached_lists, low_mark);
-        let above = self.highest_list_rv.max(high_mark).next();
-        self.oldest_resumable_rv = self.oldest_resumable_rv.max(Some(above));
-        self.refuse_below(query, above);
-        if let Some(query) = self.queries.get_mut(&query) {
-            (query.feed, query.ended_rv) = (None, above);
-        }
+        self.void_handed_out(high_mark, |_, query| query.feed == Some(id));
         self.ended.push((id, cause));
     }
 
@@ -460,10 +511,11 @@ impl ResumeIndex {
     ) -> Result<(), ChangeBlocked> {
         let current = self.is_current(generation);
         let feed = self.feeds.get_mut(&id).filter(|_| current);
-        let (query, feed) = feed.ok_or(ChangeBlocked::Stale)?;
+        let (_, feed) = feed.ok_or(ChangeBlocked::Stale)?;
         feed.change_members(joined, read_at, frame, now)?;
-        let query = *query;
-        self.refuse_below(query, joined.rv);
+        for query in self.queries.values_mut().filter(|it| it.feed == Some(id)) {
+            query.oldest_resumable_rv = query.oldest_resumable_rv.max(joined.rv);
+        }
         Ok(())
     }
 
@@ -500,6 +552,27 @@ impl ResumeIndex {
                 recent.pop_front();
             }
             recent.push_back((write, outcome.clone(), now));
+        }
+    }
+
+    fn served(&mut self, id: QueryId) -> Option<(&mut Query, &mut Feed)> {
+        let query = self.queries.get_mut(&id)?;
+        let (_, feed) = self.feeds.get_mut(&query.feed?)?;
+        Some((query, feed))
+    }
+
+    /// Parts the `leaving` queries from a feed that has come to `high_mark`. Neither they nor queries
+    /// yet to come accept what it has handed out.
+    fn void_handed_out(&mut self, high_mark: Rv, leaving: impl Fn(QueryId, &Query) -> bool) {
+        let above = self.highest_list_rv.max(high_mark).next();
+        self.oldest_resumable_rv = self.oldest_resumable_rv.max(Some(above));
+        for (_, query) in self
+            .queries
+            .iter_mut()
+            .filter(|(id, query)| leaving(**id, query))
+        {
+            query.oldest_resumable_rv = query.oldest_resumable_rv.max(above);
+            (query.feed, query.ended_rv, query.shared_at) = (None, above, Rv(0));
         }
     }
 

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Instant};
 use bytes::Bytes;
 
 use super::rules::{Gone, JOURNAL_LIFETIME};
-use crate::object::Rv;
+use crate::object::{Event, Object, Rv};
 
 /// This much of an orderly journal never ages out. A client without bookmarks resumes from its
 /// last event, however long ago that was.
@@ -33,18 +33,32 @@ enum Kind {
     Marker,
 }
 
+/// A released event, with what it takes to tell whether the object entered or left a selector.
+pub struct Change {
+    pub event: Event,
+    /// The version before it, if that had other labels.
+    pub relabelled: Option<Box<Object>>,
+}
+
 struct Entry {
     kind: Kind,
     rv: Rv,
     /// The highest resourceVersion up to and including this entry.
     high: Rv,
     arrived: Instant,
-    frame: Bytes,
+    /// A marker has none.
+    change: Option<Change>,
 }
 
 impl Entry {
     fn weight(&self) -> usize {
-        self.frame.len() + size_of::<Self>()
+        let held = self.change.as_ref().map(|Change { event, relabelled }| {
+            // Only the object of an event from upstream is a slice of its frame.
+            let apart = (self.kind == Kind::Burst).then_some(&event.object);
+            let apart = apart.or(relabelled.as_deref());
+            event.frame.len() + apart.map_or(0, Object::weight)
+        });
+        held.unwrap_or_default() + size_of::<Self>()
     }
 }
 
@@ -114,9 +128,10 @@ impl Journal {
         self.bytes + self.burst_bytes
     }
 
-    pub fn push_change(&mut self, rv: Rv, frame: Bytes, arrived: Instant, now: Instant) {
+    pub fn push_change(&mut self, change: Change, arrived: Instant, now: Instant) {
+        let rv = change.event.object.rv;
         let disorderly = rv <= self.high;
-        self.push(Kind::Change, rv, frame, arrived);
+        self.push(Kind::Change, rv, Some(change), arrived);
         if disorderly {
             self.evictions
                 .push_back((now + JOURNAL_LIFETIME, self.end()));
@@ -143,13 +158,14 @@ impl Journal {
     }
 
     /// Records a set change that took effect at `rv`.
-    pub fn push_burst(&mut self, events: impl Iterator<Item = (Rv, Bytes)>, rv: Rv, now: Instant) {
-        for (own_rv, frame) in events {
-            self.push(Kind::Burst, own_rv, frame, now);
+    pub fn push_burst(&mut self, events: impl Iterator<Item = Event>, rv: Rv, now: Instant) {
+        for event in events {
+            let (own_rv, relabelled) = (event.object.rv, None);
+            self.push(Kind::Burst, own_rv, Some(Change { event, relabelled }), now);
         }
         self.evictions
             .push_back((now + JOURNAL_LIFETIME, self.end()));
-        self.push(Kind::Marker, rv, Bytes::new(), now);
+        self.push(Kind::Marker, rv, None, now);
     }
 
     pub fn next_eviction(&self) -> Option<Instant> {
@@ -207,8 +223,13 @@ impl Journal {
         }
     }
 
-    /// What the watcher gets next, or `None` if it has caught up.
-    pub fn read(&self, cursor: &mut Cursor) -> Result<Option<Delivery>, Gone> {
+    /// What the watcher gets next, or `None` if it has caught up. `frame` gives a change as this
+    /// watcher sees it, if it does.
+    pub fn read(
+        &self,
+        cursor: &mut Cursor,
+        mut frame: impl FnMut(&Change) -> Result<Option<Bytes>, Gone>,
+    ) -> Result<Option<Delivery>, Gone> {
         loop {
             let position = cursor.next;
             let index = position
@@ -232,16 +253,19 @@ impl Journal {
             if !wanted {
                 continue;
             }
-            if entry.kind == Kind::Marker {
+            let Some(change) = &entry.change else {
                 return Ok(Some(Delivery::Bookmark(cursor.bookmark(entry.rv))));
-            }
+            };
+            let was_behind = cursor.last_sent < cursor.high;
             cursor.high = cursor.high.max(entry.rv);
-            cursor.last_sent = entry.rv;
-            let live_since = live.then_some(entry.arrived);
-            return Ok(Some(Delivery::Event {
-                frame: entry.frame.clone(),
-                live_since,
-            }));
+            if let Some(frame) = frame(change)? {
+                cursor.last_sent = entry.rv;
+                let live_since = live.then_some(entry.arrived);
+                return Ok(Some(Delivery::Event { frame, live_since }));
+            } else if !was_behind {
+                // What the watcher does not select must not cost it a bookmark.
+                cursor.last_sent = cursor.high;
+            }
         }
     }
 
@@ -266,14 +290,14 @@ impl Journal {
         }
     }
 
-    fn push(&mut self, kind: Kind, rv: Rv, frame: Bytes, arrived: Instant) {
+    fn push(&mut self, kind: Kind, rv: Rv, change: Option<Change>, arrived: Instant) {
         self.high = self.high.max(rv);
         let entry = Entry {
             kind,
             rv,
             high: self.high,
             arrived,
-            frame,
+            change,
         };
         *self.account(kind) += entry.weight();
         self.entries.push_back(entry);

@@ -20,9 +20,9 @@ mod write;
 
 pub use access::{Access, NamespaceAccess};
 pub use cached_lists::SafeStart;
-pub use feed::{ChangeBlocked, Feed};
+pub use feed::{Feed, one_source::Released, set_change::ChangeBlocked};
 pub use index::{FeedId, QueryId, ReadGeneration, ResumeIndex};
-pub use journal::{Cursor, Delivery};
+pub use journal::{Change, Cursor, Delivery};
 pub use pending_writes::ReadReadiness;
 #[cfg(test)]
 pub use rules::JOURNAL_LIFETIME;

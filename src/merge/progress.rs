@@ -51,6 +51,10 @@ impl Progress {
         self.marks.get(source).map(|mark| mark.received)
     }
 
+    pub fn listed(&self, source: &Source) -> Option<Rv> {
+        self.marks.get(source).map(|mark| mark.listed)
+    }
+
     pub fn complete(&self, source: &Source) -> Option<Rv> {
         self.marks.get(source).map(|mark| mark.complete)
     }
@@ -105,16 +109,18 @@ impl Progress {
 
     /// Takes back what a list has proved.
     pub fn withdraw_list(&mut self, source: &Source) {
-        let mark = self.marks.get_mut(source);
-        if let Some(mark) = mark.filter(|mark| mark.complete > mark.received) {
-            self.slowest_first.remove(&(mark.complete, source.clone()));
-            self.slowest_first.insert((mark.received, source.clone()));
-            mark.complete = mark.received;
-        }
+        self.set_complete(source, |mark| mark.received);
     }
 
     pub fn complete_through(&mut self, source: &Source, rv: Rv) {
-        if let Some(mark) = self.marks.get_mut(source).filter(|mark| mark.complete < rv) {
+        self.set_complete(source, |mark| mark.complete.max(rv));
+    }
+
+    fn set_complete(&mut self, source: &Source, rv: impl FnOnce(&Mark) -> Rv) {
+        if let Some(mark) = self.marks.get_mut(source)
+            && let rv = rv(mark)
+            && rv != mark.complete
+        {
             self.slowest_first.remove(&(mark.complete, source.clone()));
             self.slowest_first.insert((rv, source.clone()));
             mark.complete = rv;

@@ -22,10 +22,12 @@ impl Store {
         }
     }
 
-    pub fn insert(&mut self, object: Object) {
+    /// Gives the version that it replaces.
+    pub fn insert(&mut self, object: Object) -> Option<Object> {
         self.bytes += object.weight();
         let replaced = self.objects.insert(object.key.clone(), object);
         self.bytes -= replaced.as_ref().map_or(0, Object::weight);
+        replaced
     }
 
     pub fn remove(&mut self, key: &Key) {
@@ -44,8 +46,8 @@ impl Store {
         rest.take_while(|object| source.holds(&object.key))
     }
 
-    pub fn to_vec(&self) -> Vec<Object> {
-        self.objects.values().cloned().collect()
+    pub fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values()
     }
 
     pub fn len(&self) -> usize {

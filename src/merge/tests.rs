@@ -62,11 +62,15 @@ impl Fixture {
 
     fn watch(&mut self, from: u64) -> Result<Cursor, Gone> {
         self.index.check_start(self.query, Rv(from))?;
-        Ok(self.index.watch_from(self.feed, Rv(from), None).unwrap())
+        Ok(self.index.watch_from(self.query, Rv(from), None).unwrap())
     }
 
     fn events(&mut self, cursor: &mut Cursor) -> Vec<String> {
-        let deliveries = std::iter::from_fn(|| self.feed().read(cursor).unwrap());
+        let deliveries = std::iter::from_fn(|| {
+            self.feed()
+                .read(cursor, |change| Ok(Some(change.event.frame.clone())))
+                .unwrap()
+        });
         let events = deliveries.filter_map(|delivery| match delivery {
             Delivery::Event { frame, .. } => String::from_utf8(frame.into()).ok(),
             Delivery::Bookmark(_) => None,
@@ -113,6 +117,7 @@ fn object(key: &str, rv: u64) -> Object {
         key: Key::new(namespace, name),
         rv: Rv(rv),
         body: Bytes::new(),
+        labels_at: 0..0,
     }
 }
 
@@ -324,7 +329,9 @@ fn a_cached_list_that_is_no_longer_told_apart_is_never_taken_for_whole() {
     let mut fixture = Fixture::new(&["a", "b"]);
     for rv in 11..10_000 {
         fixture.send("a", Modified, "a/x", rv).unwrap();
-        fixture.index.list_from_store(fixture.feed, false);
+        fixture
+            .index
+            .list_from_store(fixture.query, false, |_| true);
     }
     let mut start = |rv| {
         fixture
@@ -355,7 +362,7 @@ proptest! {
                 let key = format!("{}/{rv}", NAMES[from]);
                 fixture.send(NAMES[from], Added, &key, rv).unwrap();
                 sent.push((rv, format!("Added {key}")));
-                lists.push(fixture.index.list_from_store(fixture.feed, false).unwrap().0.rv);
+                lists.push(fixture.index.list_from_store(fixture.query, false, |_| true).unwrap().0.rv);
             }
         }
         for (place, list_rv) in lists.into_iter().enumerate() {

@@ -21,16 +21,14 @@ pub struct Attributes {
 impl Attributes {
     /// What the API server asks its authorizer about this request.
     pub fn of_request(method: &Method, uri: &Uri, path: &Path) -> Self {
-        let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        let watch = query.find(|(name, _)| name == "watch");
-        let watch = watch.is_some_and(|(_, on)| on != "0" && !on.eq_ignore_ascii_case("false"));
+        let watch = path.is_watch(uri.query().unwrap_or_default());
         let verb = match (method, &path.name) {
             (&Method::POST, _) => "create",
             (&Method::PUT, _) => "update",
             (&Method::PATCH, _) => "patch",
             (&Method::DELETE, Some(_)) => "delete",
             (&Method::DELETE, None) => "deletecollection",
-            (_, name) if path.legacy_watch || (watch && name.is_none()) => "watch",
+            _ if watch => "watch",
             (_, Some(_)) => "get",
             (_, None) => "list",
         };

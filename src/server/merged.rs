@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream::iter};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Response, header, request::Parts};
 
-use super::{stream, uri::with_parameter};
+use super::stream;
 use crate::{
-    cache::{ApiServer, Backing, Cache, Target, expired},
-    object::Namespace,
-    sets::Sets,
+    cache::{ApiServer, Backing, Cache, Scope, Target},
+    sets::{Sets, View},
     telemetry::metrics::METRICS,
     upstream::Body,
-    wire::{Codec, Format, ListOptions, Offer, Path, Resource, Status, Version, negotiate},
+    wire::{Codec, Format, ListOptions, Offer, Path, Resource, Status, negotiate},
 };
 
 const REVISION_READS_AT_ONCE: usize = 8;
@@ -49,76 +48,26 @@ impl Merged {
     /// Of a namespaced resource.
     pub fn target(&self, set: &str, resource: &Arc<Resource>) -> Target {
         self.cache.target(set, resource, || {
-            let (sets, set, resource) = (self.sets.clone(), set.to_owned(), resource.clone());
-            Backing {
-                upstream: self.api_server.clone(),
-                scope: Box::new(move || sets.current().scope(&set, &resource)),
-                is_stand_in: false,
-            }
+            let (set, resource) = (set.to_owned(), resource.clone());
+            self.backing(move |view| view.scope(&set, &resource))
         })
     }
 
     /// Of a cluster-scoped resource that has `names`.
     pub fn target_by_name(&self, resource: &Arc<Resource>) -> Target {
         self.cache.target(BY_NAME, resource, || {
-            let (sets, resource) = (self.sets.clone(), resource.clone());
-            Backing {
-                upstream: self.api_server.clone(),
-                scope: Box::new(move || sets.current().scope_by_name(&resource)),
-                is_stand_in: false,
-            }
+            let resource = resource.clone();
+            self.backing(move |view| view.scope_by_name(&resource))
         })
     }
 
-    /// Readies a request for upstream, if it is a watch of one namespace from the resourceVersion
-    /// of a cached list that lacked a change there. Gives a 410 instead if it cannot be sent.
-    pub async fn resume_safely(
-        &self,
-        set: &str,
-        path: &Path,
-        request: &mut Request<Body>,
-    ) -> Result<Option<Response<Body>>, Status> {
-        let query = request.uri().query().unwrap_or_default();
-        let is_watch = request.method() == Method::GET && path.is_watch(query);
-        let Some(namespace) = path.namespace.as_deref().filter(|_| is_watch) else {
-            return Ok(None);
-        };
-        let options = ListOptions::parse(query, path.legacy_watch).unwrap_or_default();
-        let (Version::At(from), false) = (options.resource_version, options.wants_initial_events())
-        else {
-            return Ok(None);
-        };
-        if !self
-            .cache
-            .served()
-            .contains(set, &path.group, &path.resource)
-        {
-            return Ok(None);
+    fn backing(&self, scope: impl Fn(&View) -> Option<Scope> + Send + Sync + 'static) -> Backing {
+        let sets = self.sets.clone();
+        Backing {
+            upstream: self.api_server.clone(),
+            scope: Box::new(move || scope(&sets.current())),
+            is_stand_in: false,
         }
-        let found = self
-            .api_server
-            .discovery
-            .resource(&path.group, &path.version, &path.resource);
-        let Some(resource) = Box::pin(found).await? else {
-            return Ok(None);
-        };
-        let target = self.target(set, &resource);
-        match Box::pin(target.safe_start(Namespace::new(namespace), from)).await? {
-            Ok(start) if start == from => {}
-            Ok(start) => {
-                *request.uri_mut() =
-                    with_parameter(request.uri(), "resourceVersion", &start.to_string())?
-            }
-            Err(cause) => {
-                let (head, _) = std::mem::take(request).into_parts();
-                count("merged");
-                return silent_watch(head, &resource, async move |codec| {
-                    Some(expired(&codec, cause))
-                })
-                .map(Some);
-            }
-        }
-        Ok(None)
     }
 
     /// After a restart, a list waits until the cluster has moved past the first revision that was

@@ -11,6 +11,7 @@ mod guard;
 mod http1_writer;
 mod listen;
 mod merged;
+mod namespaced;
 pub mod proxy;
 mod publish;
 mod read_only;

@@ -10,7 +10,7 @@ use super::{
     diagnose::{Asked, Observer},
     forward,
     merged::{self, Merged, count},
-    read_only,
+    namespaced, read_only,
     refusals::{Cause, RefusalReport, Refusals},
     reply,
     review::{self, Reviews},
@@ -163,8 +163,10 @@ impl Router {
                 review::handle(&self.upstream, &self.discovery, view, set, reviews, request);
             return Ok(Box::pin(review).await.unwrap_or_else(reply));
         }
-        if own && let Some(expired) = self.merged.resume_safely(set, path, &mut request).await? {
-            return Ok(expired);
+        if own
+            && let Some(answer) = namespaced::answer(&self.merged, set, path, &mut request).await?
+        {
+            return Ok(answer);
         }
         // Whoever writes, the watchers must not see the write overtaken.
         let write = write::begin(&self.merged.cache, path, &request);

@@ -54,6 +54,11 @@ where
     response
 }
 
+/// Answers a GET.
+pub fn object(offer: Offer, body: Bytes) -> Response<Body> {
+    response(offer.encoding.content_type(false), full(body))
+}
+
 /// The one place where objects are parsed. No client library asks for YAML, only people do.
 fn to_yaml(chunks: impl Iterator<Item = Bytes>) -> Result<Bytes, BoxError> {
     let list: serde_json::Value = serde_json::from_slice(&chunks.collect::<Vec<_>>().concat())?;

@@ -427,7 +427,7 @@ impl Server {
             );
             (watch.next, watch.let_through, watch.sent_rv) = (watch.next + 1, 0, change.rv);
             self.arrivals.push((watch.selector, change.rv));
-            return Ok(Some(Ok(Decoded::Event(change.event()))));
+            return Ok(Some(Ok(Decoded::Event(self.cluster.event(*change)))));
         }
         let due = watch
             .next_bookmark
@@ -446,10 +446,10 @@ impl Server {
 
 fn selector_of(spec: &QuerySpec) -> Selector {
     match (
-        spec.label_selector.is_empty(),
+        spec.label_selector.contains("x=y"),
         spec.field_selector.contains("spec."),
     ) {
-        (false, _) => Selector::Label,
+        (true, _) => Selector::Label,
         (_, true) => Selector::Field,
         _ => Selector::Everything,
     }

@@ -140,7 +140,7 @@ pub fn order(history: &History, index: usize, exchange: &Exchange) -> Verdict {
         return Ok(());
     }
     for (other_index, other) in history.exchanges().take(index) {
-        if other.shares_feed_with(exchange) && exchange.asked < other.ended() {
+        if other.has_query_of(exchange) && exchange.asked < other.ended() {
             let places = other
                 .changes()
                 .filter_map(|(_, change)| own.iter().position(|own| *own == change));
@@ -177,7 +177,10 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
                 let listed = before.listed & bit != 0 && change.rv <= point.rv;
                 let repeat = listed || before.received & bit != 0;
                 let excused = || {
-                    was_disorderly(history, exchange.query.selector, change, at)
+                    // A wider query's feed may serve it.
+                    [exchange.query.selector, Selector::Everything]
+                        .into_iter()
+                        .any(|selector| was_disorderly(history, selector, change, at))
                         || at > history.record.first_lag
                         || follows_doubtful_list(history, exchange)
                 };
@@ -213,7 +216,7 @@ fn names_doubtful_list(history: &History, watch: &Exchange, rv: Revision) -> boo
     history.exchanges().any(|(_, other)| {
         other.listing().is_some_and(|listing| {
             let may_be_cached = matches!(listing.promise, Promise::Any | Promise::OwnWrites);
-            let is_foreign = !other.shares_feed_with(watch);
+            let is_foreign = !other.has_query_of(watch);
             let was_dropped = other.asked + micros(IDLE_TIMEOUT) <= watch.asked;
             may_be_cached
                 && listing.rv == rv
@@ -298,13 +301,13 @@ pub fn no_needless_410(history: &History, _: usize, exchange: &Exchange) -> Verd
     // When a query is closed for idleness, its clients may move to another encoding's.
     let has_sibling = history.exchanges().any(|(_, other)| {
         other.query.selector == exchange.query.selector
-            && !other.shares_feed_with(exchange)
+            && !other.has_query_of(exchange)
             && other.asked + micros(LIST_PATIENCE) < refused
     });
     let excused = refused > handed_out + micros(LIST_PATIENCE)
         || refused > record.first_fault
         || record.sets.len() > 1
-        || !earlier.shares_feed_with(exchange)
+        || !earlier.has_query_of(exchange)
         || (cause == Gone::TooOld && has_sibling)
         || (cause == Gone::Evicted && refused > micros(JOURNAL_LIFETIME))
         || (cause == Gone::IncompleteList && names_doubtful_list(history, exchange, point.rv));
@@ -410,7 +413,7 @@ fn has_changed_feed(history: &History, exchange: &Exchange) -> bool {
         return false;
     };
     let earlier = &history.record.exchanges[point.exchange];
-    !earlier.shares_feed_with(exchange) || has_changed_feed(history, earlier)
+    !earlier.has_query_of(exchange) || has_changed_feed(history, earlier)
 }
 
 /// A cached list shows every write through nsmux that was answered before the list was asked for.

@@ -15,7 +15,7 @@ use crate::{
     object::Rv,
     wire::{
         Codec, ContinueToken, Decoded, Encoding, Format, ListOptions, Match, Offer, Resource,
-        Status, Version,
+        Status, Version, all_of,
     },
 };
 
@@ -85,18 +85,13 @@ impl Request {
             Ask::Exact(rv) => (version(rv), Promise::Exact),
             Ask::Resume => (version(self.from), Promise::Any),
         };
-        let mut options = ListOptions {
+        let options = ListOptions {
             resource_version,
             version_match: (promise == Promise::Exact).then_some(Match::Exact),
             allow_bookmarks: true,
             timeout: self.timeout,
-            ..ListOptions::default()
+            ..selecting(self.query)
         };
-        match self.query.selector {
-            Selector::Everything => {}
-            Selector::Label => options.label_selector = "x=y".into(),
-            Selector::Field => options.field_selector = "spec.x=y".into(),
-        }
         let oldest = if let Version::At(rv) = resource_version {
             rv.0
         } else {
@@ -117,28 +112,12 @@ impl Request {
         }
     }
 
-    fn offers(&self) -> Vec<Offer> {
-        let first = match self.query.accept {
-            Accept::Json => None,
-            Accept::MetadataOrJson => Some(Encoding::METADATA),
-            Accept::ProtobufOrJson => Some(Encoding {
-                format: Format::Protobuf,
-                ..Encoding::JSON
-            }),
-        };
-        first
-            .into_iter()
-            .chain([Encoding::JSON])
-            .map(Offer::from)
-            .collect()
-    }
-
     async fn list(self, mut options: ListOptions, mut listing: Listing) -> Result<Reply, Status> {
         if let Ask::Pages(size) = self.ask {
             options.limit = NonZeroUsize::new(size);
         }
         loop {
-            let (offer, reply) = self.target.list(&self.offers(), &options).await?;
+            let (offer, reply) = self.target.list(&offers(self.query), &options).await?;
             let body = reply.chunks.collect::<Vec<_>>().concat();
             let codec = Codec::new(&self.resource, offer.encoding, false, usize::MAX);
             let page = codec.decode_list(&body).expect("a list");
@@ -177,7 +156,7 @@ impl Request {
         mut listing: Option<Listing>,
     ) -> Result<Reply, Status> {
         (options.watch, options.send_initial_events) = (true, listing.as_ref().map(|_| true));
-        let (offer, reply) = self.target.watch(&self.offers(), &options).await?;
+        let (offer, reply) = self.target.watch(&offers(self.query), &options).await?;
         let was_refused = matches!(reply.batches, futures::future::Either::Right(_));
         let codec = Codec::new(&self.resource, offer.encoding, false, usize::MAX);
         let mut stream = Stream {
@@ -191,7 +170,7 @@ impl Request {
         for item in &mut stream.unread {
             *item = match (*item, &mut listing) {
                 (Err(End::Gone(cause)), None) => Err(End::Refused(cause)),
-                (Ok(Item::Moved(change)), Some(listing)) => {
+                (Ok(Item::Change(change) | Item::Moved(change)), Some(listing)) => {
                     listing.objects.push((change.id, change.rv));
                     Ok(Item::Initial(change.id, change.rv))
                 }
@@ -237,17 +216,68 @@ impl Stream {
     }
 }
 
-fn decode(codec: &Codec, frame: &[u8]) -> Result<Item, End> {
+pub fn offers(query: Query) -> Vec<Offer> {
+    let first = match query.accept {
+        Accept::Json => None,
+        Accept::MetadataOrJson => Some(Encoding::METADATA),
+        Accept::ProtobufOrJson => Some(Encoding {
+            format: Format::Protobuf,
+            ..Encoding::JSON
+        }),
+    };
+    first
+        .into_iter()
+        .chain([Encoding::JSON])
+        .map(Offer::from)
+        .collect()
+}
+
+pub fn selecting(
+    Query {
+        selector, spelling, ..
+    }: Query,
+) -> ListOptions {
+    let (labels, fields) = match selector {
+        Selector::Everything => ("", ""),
+        Selector::Label => ("x=y", ""),
+        Selector::Field => ("", "spec.x=y"),
+    };
+    let (more_labels, more_fields) = match spelling {
+        0 => Default::default(),
+        odd if odd % 2 == 1 => (format!("!unused{odd}"), String::new()),
+        even => (String::new(), format!("metadata.name!=unused{even}")),
+    };
+    ListOptions {
+        label_selector: all_of([labels, &more_labels]),
+        field_selector: all_of([fields, &more_fields]),
+        ..ListOptions::default()
+    }
+}
+
+pub fn decode(codec: &Codec, frame: &[u8]) -> Result<Item, End> {
     if let Some(change) = Change::from_frame(frame) {
         return Ok(Item::Change(change));
     }
     match codec.decode_event(frame).expect("an event") {
-        Decoded::Event(event) => Ok(Item::Moved(Change {
-            kind: event.kind,
-            id: Id::of(&event.object),
-            rv: event.object.rv.0,
-        })),
+        Decoded::Event(event) => {
+            let change = Change {
+                kind: event.kind,
+                id: Id::of(&event.object),
+                rv: event.object.rv.0,
+            };
+            Ok(match Change::is_told_by(&event) {
+                true => Item::Change(change),
+                false => Item::Moved(change),
+            })
+        }
         Decoded::Bookmark(rv) => Ok(Item::Bookmark(rv.0)),
+        // From upstream, to a watch of one namespace.
+        Decoded::Error(status) if !status.message.ends_with("list again") => {
+            Err(match status.code {
+                410 => End::Gone(Gone::Upstream),
+                _ => End::Closed,
+            })
+        }
         Decoded::Error(status) => {
             assert_eq!(
                 status.code, 410,

@@ -96,19 +96,6 @@ impl Id {
         });
         ALL[self.0].clone()
     }
-
-    pub fn at(self, rv: Revision) -> Object {
-        let (key, rv) = (self.key(), Rv(rv));
-        let (namespace, name) = (key.namespace(), key.name());
-        let body = format!(
-            r#""metadata":{{"namespace":"{namespace}","name":"{name}","resourceVersion":"{rv}"}}}}"#
-        );
-        Object {
-            key,
-            rv,
-            body: body.into(),
-        }
-    }
 }
 
 impl Set {
@@ -136,15 +123,12 @@ impl Set {
 impl Change {
     const KINDS: [EventType; 3] = [EventType::Added, EventType::Modified, EventType::Deleted];
 
-    /// The cache passes a frame on unread. These are not JSON, which tells them from its own.
-    pub fn event(self) -> Event {
-        let [a, b, c, d] = u32::try_from(self.rv)
-            .expect("a short history")
-            .to_be_bytes();
-        Event {
-            kind: self.kind,
-            object: self.id.at(self.rv),
-            frame: Bytes::copy_from_slice(&[self.kind as u8, self.id.0 as u8, a, b, c, d]),
+    /// Whether an event that nsmux framed is a change, and not an object that moved with its namespace.
+    pub fn is_told_by(event: &Event) -> bool {
+        let body = str::from_utf8(&event.object.body).expect("JSON");
+        match event.kind {
+            EventType::Deleted => !body.contains(&format!(" of {}\"", event.object.rv)),
+            _ => body.contains("watch of"),
         }
     }
 
@@ -218,7 +202,50 @@ impl Cluster {
     pub fn list(&self, selector: Selector, space: Space, rv: Revision) -> Vec<Object> {
         let state = self.state(selector, Set::of(&[space]), rv);
         let present = (0..OBJECTS).filter(|id| state[*id] != 0);
-        present.map(|id| Id(id).at(state[id])).collect()
+        present
+            .map(|id| self.object(Id(id), state[id], state[id], "list"))
+            .collect()
+    }
+
+    /// A frame that the cache passes on unread is not JSON, which is quicker to make and to read.
+    pub fn event(&self, Change { kind, id, rv }: Change) -> Event {
+        let written = match kind {
+            EventType::Deleted => {
+                self.all
+                    .iter()
+                    .rfind(|it| it.id == id && it.rv < rv)
+                    .expect("an object")
+                    .rv
+            }
+            _ => rv,
+        };
+        let [a, b, c, d] = u32::try_from(rv).expect("a short history").to_be_bytes();
+        Event {
+            kind,
+            object: self.object(id, written, rv, "watch"),
+            frame: Bytes::copy_from_slice(&[kind as u8, id.0 as u8, a, b, c, d]),
+        }
+    }
+
+    /// The version that was `written` at one revision, shown with `rv`. Its `uid` tells a client
+    /// whether it goes back to an event, whatever nsmux has made of it.
+    fn object(&self, id: Id, written: Revision, rv: Revision, verb: &str) -> Object {
+        let key = id.key();
+        let (namespace, name) = (key.namespace(), key.name());
+        let is_labelled = self
+            .labelled
+            .iter()
+            .any(|it| it.id == id && it.result() == written);
+        let labels = if is_labelled { r#"{"x":"y"}"# } else { "{}" };
+        let head = format!(
+            r#""metadata":{{"namespace":"{namespace}","name":"{name}","uid":"{verb} of {written}","resourceVersion":"{rv}","labels":"#
+        );
+        Object {
+            key,
+            rv: Rv(rv),
+            labels_at: head.len() as u32..(head.len() + labels.len()) as u32,
+            body: [&head, labels, "}}"].concat().into(),
+        }
     }
 
     fn store(&mut self, id: Id, new: Option<(Revision, bool)>) {

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{
+    cluster::Selector,
     random::Schedule,
     record::{End, Exchange, Item, Record, Start},
+    world::Client,
 };
 use crate::object::EventType;
 
@@ -33,12 +35,15 @@ const EXPECTED: &[(&str, u64)] = &[
     ("lists: Fresh", 5_000),
     ("lists: OwnWrites", 10_000),
     ("lists: with a skipped namespace", 100),
+    ("one namespace: items", 12_000),
+    ("one namespace: lists", 2_000),
     ("own writes", 12_000),
     ("restores", 70),
     ("resumes: from a bookmark", 4_000),
     ("resumes: from a snapshot's object", 700),
     ("resumes: from an event", 14_000),
     ("resumes: in another feed", 600),
+    ("schedules with a wide feed that no client asked for", 300),
     ("schedules without a fault", 800),
     ("snapshots: Any", 3_500),
     ("snapshots: Fresh", 1_800),
@@ -81,6 +86,22 @@ impl Coverage {
                 1,
             );
         }
+        for (read, _) in &world.in_namespace {
+            let read = read.lock();
+            self.count("one namespace: lists", read.objects.is_some().into());
+            self.count("one namespace: items", read.items.len() as u64);
+        }
+        let is_narrow = |client: &Client| {
+            client.query.spelling != 0 || client.query.selector != Selector::Everything
+        };
+        let feeds = world.nsmux.cache.report().feeds;
+        let has_wide = feeds
+            .iter()
+            .any(|feed| feed.label_selector.is_empty() && feed.field_selector.is_empty());
+        self.count(
+            "schedules with a wide feed that no client asked for",
+            (world.clients.iter().all(is_narrow) && has_wide).into(),
+        );
         for exchange in &record.exchanges {
             self.add_start(record, exchange);
             self.add_items(exchange);
@@ -120,7 +141,7 @@ impl Coverage {
             Start::Snapshot(listing) => &format!("snapshots: {:?}", listing.promise),
             Start::Resume(_) if matches!(exchange.end, Some((_, End::Refused(_)))) => return,
             Start::Resume(point) => match &record.exchanges[point.exchange] {
-                earlier if !earlier.shares_feed_with(exchange) => "resumes: in another feed",
+                earlier if !earlier.has_query_of(exchange) => "resumes: in another feed",
                 earlier => match earlier.items[..point.items].last() {
                     None => "resumes: before any item",
                     Some((_, Item::Initial(..))) => "resumes: from a snapshot's object",

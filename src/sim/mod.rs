@@ -17,12 +17,14 @@ mod coverage;
 mod holdings;
 mod named;
 mod nsmux;
+mod one_namespace;
 mod quiet;
 mod random;
 mod record;
 mod rejections;
 mod rest;
 mod script;
+mod sharing;
 mod world;
 mod writes;
 
@@ -117,6 +119,9 @@ fn describe(world: &World) {
         println!("exchange {index}: {exchange:?}");
     }
     println!("{:?}", world.record.forwarded);
+    for (read, _) in &world.in_namespace {
+        println!("{:?}", read.lock());
+    }
 }
 
 fn setting(name: &str) -> Option<u64> {

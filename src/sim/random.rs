@@ -10,6 +10,7 @@ use super::{
     client::Ask,
     cluster::{Cluster, Id, NAMES, SPACES, Selector, Set, Space},
     nsmux::Setup,
+    one_namespace::Opening,
     record::{Accept, Point, Query},
     rest::{come_to_rest, restore},
     world::{Fault, Step, World},
@@ -22,6 +23,7 @@ enum Move {
     Write,
     OwnWrite,
     Client,
+    InNamespace,
     Disconnect,
     Time,
     SetChange,
@@ -40,10 +42,11 @@ enum Move {
 
 /// Each move's weight, and one schedule in how many has it at all. A schedule with every fault
 /// would be all 410s, behind which a loss could hide.
-const MOVES: [(Move, usize, u32); 17] = [
+const MOVES: [(Move, usize, u32); 18] = [
     (Move::Write, 24, 1),
     (Move::OwnWrite, 22, 2),
     (Move::Client, 34, 1),
+    (Move::InNamespace, 6, 2),
     (Move::Disconnect, 7, 1),
     (Move::Time, 5, 1),
     (Move::SetChange, 3, 3),
@@ -96,7 +99,7 @@ impl Schedule {
             ),
             set: Set(if rng.bool() { whole } else { rng.u8(1..=whole) }),
             journal_bytes: if rng.u8(..8) == 0 {
-                rng.usize(..600)
+                rng.usize(..1_400)
             } else {
                 usize::MAX
             },
@@ -114,6 +117,7 @@ impl Schedule {
                     Selector::Field,
                 ],
             ),
+            spelling: pick(rng, &[0, 0, 0, 1, 2]),
             accept: pick(
                 rng,
                 &[
@@ -124,9 +128,20 @@ impl Schedule {
                 ],
             ),
         };
-        let queries: Vec<_> = (0..rng.usize(1..=2)).map(|_| query(&mut rng)).collect();
+        let mut queries: Vec<_> = (0..rng.usize(1..=2)).map(|_| query(&mut rng)).collect();
+        let mut clients = rng.usize(2..=3);
+        // Enough of them for nsmux to open the wide feed.
+        if rng.u8(..5) == 0 {
+            let accept = queries[0].accept;
+            queries.extend((1..=4).map(|spelling| Query {
+                spelling,
+                accept,
+                ..query(&mut rng)
+            }));
+            clients = queries.len();
+        }
         let mut world = World::new(setup);
-        for client in 0..rng.usize(2..=3) {
+        for client in 0..clients {
             world.add_client(queries[client % queries.len()], rng.bool());
         }
         let names = rng.usize(1..=NAMES);
@@ -183,6 +198,15 @@ impl Schedule {
                 return own_write(rng, id, labelled);
             }
             (Move::OwnWrite, _) => return Step::AdvanceWrite(rng.usize(..6)),
+            (Move::InNamespace, roll) => {
+                let recent = self.world.revision().saturating_sub(rng.u64(..6)).max(1);
+                let opening = match roll {
+                    0..4 => Opening::List,
+                    4..7 => Opening::StreamingList,
+                    _ => Opening::From(recent),
+                };
+                return Step::InNamespace(rng.usize(..self.world.clients.len()), space, opening);
+            }
             (Move::Time, 0) => {
                 return Step::Pass(Duration::from_secs(pick(rng, &[40, 61, 130, 301])));
             }

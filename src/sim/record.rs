@@ -39,6 +39,8 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Query {
     pub selector: Selector,
+    /// Any but zero adds a term that every object meets, and so makes a narrower query.
+    pub spelling: u8,
     pub accept: Accept,
 }
 
@@ -54,7 +56,7 @@ pub enum Accept {
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub query: Query,
-    /// Which feed serves it: requests that accept different encodings may share one.
+    /// Which encoding was chosen: requests that accept different ones may be the same query.
     pub is_metadata: bool,
     pub asked: Time,
     pub start: Start,
@@ -210,8 +212,9 @@ impl Record {
 }
 
 impl Exchange {
-    pub fn shares_feed_with(&self, other: &Self) -> bool {
-        self.query.selector == other.query.selector && self.is_metadata == other.is_metadata
+    pub fn has_query_of(&self, other: &Self) -> bool {
+        (self.query.selector, self.query.spelling) == (other.query.selector, other.query.spelling)
+            && self.is_metadata == other.is_metadata
     }
 
     pub fn listing(&self) -> Option<&Listing> {

@@ -27,6 +27,7 @@ pub const B: Space = Space(1);
 pub const C: Space = Space(3);
 pub const ALL: Query = Query {
     selector: Selector::Everything,
+    spelling: 0,
     accept: Accept::Json,
 };
 pub const LABELLED: Query = Query {

@@ -1,8 +1,9 @@
 //! A cluster, nsmux and its clients, moved one step at a time.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,6 +13,7 @@ use super::{
     client::{Ask, Reply, Request, Stream},
     cluster::{Cluster, Id, OBJECTS, Revision, Set, Space},
     nsmux::{Nsmux, RESOURCE, Setup},
+    one_namespace::{self, NamespaceRead, Opening},
     record::{End, Exchange, Forwarded, Item, OwnWrite, Point, Query, Record, Start, Time, micros},
     writes::{Operation, PendingWrite},
 };
@@ -33,6 +35,8 @@ pub enum Step {
     HangUp(usize),
     /// Watches one namespace from the resourceVersion of the client's list.
     Forward(usize, Space),
+    /// Reads one namespace with the client's query, if memory can answer.
+    InNamespace(usize, Space, Opening),
     Bookmark(Space),
     /// Lets one event of a stalled namespace through, on every watch or on some.
     Arrive(Space, bool),
@@ -77,6 +81,7 @@ pub struct World {
     /// The codes of the requests that failed.
     pub errors: Vec<u16>,
     forwarding: Vec<AbortOnDropHandle<Option<Forwarded>>>,
+    pub in_namespace: Vec<(Arc<Mutex<NamespaceRead>>, AbortOnDropHandle<Option<()>>)>,
     began: Instant,
     time: Time,
 }
@@ -109,6 +114,7 @@ impl World {
             steps: Vec::new(),
             errors: Vec::new(),
             forwarding: Vec::new(),
+            in_namespace: Vec::new(),
             began: Instant::now(),
             time: 0,
         }
@@ -197,7 +203,16 @@ impl World {
         let server = self.server.state();
         self.record.escaped = server.escaped;
         self.record.arrivals.clone_from(&server.arrivals);
-        judge(&server.cluster, &self.record)
+        judge(&server.cluster, &self.record)?;
+        let at_rest = self.record.exchanges.iter().any(Exchange::is_at_rest);
+        // Such a cluster forgets a quiet namespace's progress before a list renews it.
+        let forgets_quickly = server.habits.compacts && !server.habits.watch_cache;
+        let may_expire = forgets_quickly || self.record.first_fault < Time::MAX;
+        self.in_namespace.iter().try_for_each(|(read, _)| {
+            let read = read.lock();
+            let verdict = read.judge(&server.cluster, server.escaped, may_expire, at_rest);
+            verdict.map_err(|complaint| format!("{read:?} {complaint}"))
+        })
     }
 
     /// Forgets the record and what the clients hold, which are of another history now.
@@ -207,6 +222,7 @@ impl World {
             self.clients[client].point = None;
         }
         self.forwarding.clear();
+        self.in_namespace.clear();
         let Record {
             skippable,
             first_lag,
@@ -252,6 +268,15 @@ impl World {
             Step::Read(client) => _ = self.read(client),
             Step::HangUp(client) => self.hang_up(client, End::Cut),
             Step::Forward(client, space) => self.forward(client, space),
+            Step::InNamespace(client, space, opening) => {
+                let reads = self.nsmux.target().in_namespace(space.namespace().clone());
+                let read = Arc::new(Mutex::new(NamespaceRead::new(
+                    space,
+                    self.clients[client].query,
+                )));
+                let task = tokio::spawn(one_namespace::read(reads, opening, read.clone()));
+                self.in_namespace.push((read, AbortOnDropHandle::new(task)));
+            }
             Step::Bookmark(space) => self.server.change(|server| server.send_bookmarks(space)),
             Step::Arrive(space, all) => self.server.change(|server| server.let_through(space, all)),
             Step::Pass(_) => {}
@@ -373,6 +398,10 @@ impl World {
         if fault == Fault::Restart {
             (0..self.clients.len()).for_each(|client| self.hang_up(client, End::Cut));
             self.forwarding.clear();
+            for (read, task) in &self.in_namespace {
+                read.lock().end.get_or_insert(End::Cut);
+                task.abort();
+            }
             self.writes.clear();
             // A new process knows nothing of them.
             self.record

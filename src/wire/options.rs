@@ -67,6 +67,16 @@ pub enum Match {
     NotOlderThan,
 }
 
+impl Version {
+    /// The oldest revision that it admits.
+    pub fn or_zero(self) -> Rv {
+        match self {
+            Self::At(rv) => rv,
+            Self::Unset | Self::Any => Rv(0),
+        }
+    }
+}
+
 impl ListOptions {
     /// Of several mistakes, reports the one that the API server would meet first.
     pub fn parse(query: &str, legacy_watch: bool) -> Result<Self, Status> {

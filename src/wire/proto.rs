@@ -1,5 +1,7 @@
 //! Protocol buffers without schemas, and the envelope that Kubernetes wraps them in.
 
+use std::ops::Range;
+
 use super::DecodeError;
 
 /// Opens every protobuf body.
@@ -37,6 +39,16 @@ impl<'a> Field<'a> {
 
     pub fn text(&self) -> Result<&'a str, DecodeError> {
         str::from_utf8(self.bytes()?).map_err(|_| DecodeError::Malformed("a string is not UTF-8"))
+    }
+
+    /// Where the field lies in `bytes`, which it was read from.
+    pub fn place_in(&self, bytes: &[u8]) -> Range<usize> {
+        let start = self
+            .raw
+            .as_ptr()
+            .addr()
+            .saturating_sub(bytes.as_ptr().addr());
+        start..start + self.raw.len()
     }
 
     pub fn varint(&self) -> Result<u64, DecodeError> {
@@ -141,6 +153,24 @@ pub fn put_all_but(out: &mut Vec<u8>, number: u8, message: &[u8]) -> Result<(), 
         }
     }
     Ok(())
+}
+
+/// A copy of `message` in which the field with this number has other content.
+pub fn replace(
+    message: &[u8],
+    number: u8,
+    content: impl AsRef<[u8]>,
+) -> Result<Vec<u8>, DecodeError> {
+    let (mut out, mut content) = (Vec::with_capacity(message.len()), Some(content));
+    for field in fields(message) {
+        let field = field?;
+        if field.number != number {
+            out.extend_from_slice(field.raw);
+        } else if let Some(content) = content.take() {
+            put(&mut out, number, content);
+        }
+    }
+    Ok(out)
 }
 
 /// The size of a field numbered below 16 whose content has this length.

@@ -28,6 +28,26 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Stands at the value of one member of an object, which may lack its opening brace.
+    pub fn at_member(bytes: &'a [u8], key: &str) -> Result<Self, DecodeError> {
+        let mut scanner = Self { bytes, at: 0 };
+        scanner.enter(key).map(|()| scanner)
+    }
+
+    /// Moves into the next object, up to the value of `key`. What follows is left unread.
+    pub fn enter(&mut self, key: &str) -> Result<(), DecodeError> {
+        self.eat(b'{')?;
+        loop {
+            let found = *self.unquoted()? == *key.as_bytes();
+            self.require(b':')?;
+            if found {
+                return Ok(());
+            }
+            self.skip()?;
+            self.require(b',')?;
+        }
+    }
+
     /// Runs `read` on the next value, and gives that value's place too.
     pub fn spanned<T>(
         &mut self,
@@ -77,7 +97,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next value, unread.
-    fn raw(&mut self) -> Result<&'a [u8], DecodeError> {
+    pub fn raw(&mut self) -> Result<&'a [u8], DecodeError> {
         let ((), span) = self.spanned(Self::skip)?;
         Ok(self.slice(span))
     }

@@ -1,6 +1,13 @@
-//! Label and field selectors, for the few objects that nsmux must select by itself.
+//! Label and field selectors, for the objects that nsmux selects by itself.
 
-use std::{borrow::Borrow, collections::BTreeMap, iter::Peekable, vec};
+use std::{
+    borrow::{Borrow, Cow},
+    collections::BTreeMap,
+    iter::Peekable,
+    vec,
+};
+
+use crate::object::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -12,6 +19,16 @@ pub fn all_of(selectors: impl IntoIterator<Item = impl Borrow<str>>) -> String {
         .into_iter()
         .filter(|selector| !selector.borrow().trim().is_empty());
     given.collect::<Vec<_>>().join(",")
+}
+
+fn beyond<T: PartialEq>(mut terms: Vec<T>, wider: &[T]) -> Option<Vec<T>> {
+    // The search is quadratic, and a URL has room for thousands.
+    const MOST: usize = 32;
+    let is_narrower = wider.len() <= MOST && wider.iter().all(|term| terms.contains(term));
+    is_narrower.then(|| {
+        terms.retain(|term| !wider.contains(term));
+        terms
+    })
 }
 
 /// The default selects everything.
@@ -41,15 +58,26 @@ impl LabelSelector {
         Ok(Self(requirements))
     }
 
+    /// What this demands beyond `wider`. `None` unless it makes each of that one's demands too.
+    pub fn beyond(self, wider: &Self) -> Option<Self> {
+        beyond(self.0, &wider.0).map(Self)
+    }
+
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.matches_with(|key| Some(labels.get(key)?.into()))
+    }
+
+    pub fn matches_with<'a>(&self, lookup: impl Fn(&str) -> Option<Cow<'a, str>>) -> bool {
         self.0.iter().all(|(key, test)| {
-            let value = labels.get(key);
+            let value = lookup(key);
+            let value = value.as_deref();
+            let is_in = |values: &[String]| values.iter().any(|it| Some(it.as_str()) == value);
             let number = || value?.parse::<i64>().ok();
             match test {
                 Test::Exists => value.is_some(),
                 Test::Absent => value.is_none(),
-                Test::In(values) => value.is_some_and(|value| values.contains(value)),
-                Test::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+                Test::In(values) => is_in(values),
+                Test::NotIn(values) => !is_in(values),
                 Test::Above(bound) => number().is_some_and(|number| number > *bound),
                 Test::Below(bound) => number().is_some_and(|number| number < *bound),
             }
@@ -212,6 +240,11 @@ impl FieldSelector {
         terms.map(Term::parse).collect::<Result<_, _>>().map(Self)
     }
 
+    /// As [`LabelSelector::beyond`].
+    pub fn beyond(self, wider: &Self) -> Option<Self> {
+        beyond(self.0, &wider.0).map(Self)
+    }
+
     /// The fields that it names.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|term| term.field.as_str())
@@ -237,12 +270,18 @@ impl FieldSelector {
     }
 
     /// Judges by namespace and name. `None` if the answer hangs on another field.
-    pub fn matches_key(&self, namespace: &str, name: &str) -> Option<bool> {
+    pub fn matches_key(&self, key: &Key) -> Option<bool> {
         self.matches(|field| match field {
-            "metadata.namespace" => Some(namespace),
-            "metadata.name" => Some(name),
+            "metadata.namespace" => Some(key.namespace()),
+            "metadata.name" => Some(key.name()),
             _ => None,
         })
+    }
+
+    /// Whether [`Self::matches_key`] always has an answer.
+    pub fn names_only_keys(&self) -> bool {
+        self.fields()
+            .all(|field| matches!(field, "metadata.namespace" | "metadata.name"))
     }
 }
 

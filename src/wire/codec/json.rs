@@ -32,6 +32,7 @@ struct Metadata<'a> {
     name: Cow<'a, str>,
     rv: Option<Rv>,
     continue_token: Option<Cow<'a, str>>,
+    labels: Option<Range<usize>>,
     managed_fields: Option<Range<usize>>,
     shard_info: Option<Range<usize>>,
 }
@@ -44,6 +45,7 @@ fn metadata<'a>(scanner: &mut Scanner<'a>) -> Result<Metadata<'a>, DecodeError> 
             b"name" => meta.name = scanner.text()?,
             b"resourceVersion" => meta.rv = parse_rv(&scanner.text()?),
             b"continue" => meta.continue_token = Some(scanner.text()?),
+            b"labels" => meta.labels = Some(scanner.spanned(Scanner::skip)?.1),
             b"shardInfo" => meta.shard_info = Some(scanner.spanned(Scanner::skip)?.1),
             b"managedFields" => {
                 scanner.skip()?;
@@ -78,6 +80,13 @@ fn found<'a>(
     cut: Option<Range<usize>>,
     replacement: &[u8],
 ) -> Found<'a> {
+    // An object that is cut out of a Table's row takes its labels along.
+    let labels = meta.labels.filter(|_| replacement.is_empty());
+    let labels_at = labels.map_or(0..0, |labels| {
+        let earlier_cut = cut.as_ref().filter(|cut| cut.end <= labels.start);
+        let shift = span.start + earlier_cut.map_or(0, Range::len);
+        labels.start - shift..labels.end - shift
+    });
     let body = match cut {
         Some(cut) => {
             let before = scanner.slice(span.start..cut.start);
@@ -90,6 +99,7 @@ fn found<'a>(
         name: meta.name,
         rv: meta.rv,
         body,
+        labels_at,
     }
 }
 

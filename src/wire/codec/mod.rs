@@ -2,6 +2,7 @@
 
 mod chunks;
 mod json;
+mod metadata;
 mod protobuf;
 
 use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
@@ -10,7 +11,8 @@ use bytes::Bytes;
 
 pub use self::chunks::{ListChunks, ListMeta};
 use super::{
-    DecodeError, Encoding, Format, Frames, Resource, Shape, Status, query::parse_rv, scan::one_line,
+    DecodeError, Encoding, Format, Frames, Resource, Shape, Status, proto::Envelope,
+    query::parse_rv, scan::one_line,
 };
 use crate::object::{Event, EventType, Key, Object, Rv};
 
@@ -73,6 +75,7 @@ struct Found<'a> {
     name: Cow<'a, str>,
     rv: Option<Rv>,
     body: Cow<'a, [u8]>,
+    labels_at: Range<usize>,
 }
 
 struct FoundList {
@@ -121,6 +124,15 @@ impl Codec {
         self.0.list.shard_info.is_some()
     }
 
+    pub fn strips_managed_fields(&self) -> bool {
+        self.0.strip_managed_fields
+    }
+
+    /// A list has shown the kind to be a custom resource, which has no protobuf.
+    pub fn is_custom_resource(&self) -> bool {
+        self.0.list.unstructured
+    }
+
     /// Each object gets an allocation of its own, so that keeping one does not keep `body`.
     pub fn decode_list(&self, body: &[u8]) -> Result<List, DecodeError> {
         let found = match self.0.encoding.format {
@@ -141,8 +153,7 @@ impl Codec {
 
     /// One object in JSON, or one row of a Table.
     pub fn decode_json_item(&self, json: &[u8]) -> Result<Object, DecodeError> {
-        let json = one_line(json)?;
-        self.0.keep_item(json::lone_item(&self.0, &json)?)
+        self.0.decode_item(&one_line(json)?)
     }
 
     /// The inverse: an object as it stands in a JSON list.
@@ -166,6 +177,24 @@ impl Codec {
     /// One whole frame.
     pub fn event(&self, kind: EventType, object: &Object) -> Bytes {
         self.0.frame(type_name(kind), object.rv, &object.body).0
+    }
+
+    /// The body of the reply to a GET. Not for Tables.
+    pub fn object(&self, object: &Object) -> Bytes {
+        let (layout, body) = (&self.0, &object.body);
+        match layout.encoding.format {
+            Format::Json if json::is_tail(body) => {
+                [layout.json_head.as_bytes(), body, b"\n"].concat()
+            }
+            Format::Json => [body, b"\n".as_slice()].concat(),
+            Format::Protobuf => Envelope {
+                api_version: &layout.api_version,
+                kind: &layout.kind,
+                message: body,
+            }
+            .seal(),
+        }
+        .into()
     }
 
     pub fn bookmark(&self, rv: Rv, ends_initial_events: bool) -> Bytes {
@@ -207,7 +236,7 @@ impl Layout {
     }
 
     fn admit(&self, found: &Found) -> Result<Key, DecodeError> {
-        let limit = self.max_object_bytes;
+        let limit = self.max_object_bytes.min(u32::MAX as usize);
         if found.body.len() > limit {
             return Err(DecodeError::TooLarge { limit });
         }
@@ -217,10 +246,18 @@ impl Layout {
         Ok(Key::new(&found.namespace, &found.name))
     }
 
+    fn decode_item(&self, item: &[u8]) -> Result<Object, DecodeError> {
+        self.keep_item(match self.encoding.format {
+            Format::Json => json::lone_item(self, item)?,
+            Format::Protobuf => protobuf::item(item, false)?,
+        })
+    }
+
     fn keep_item(&self, found: Found) -> Result<Object, DecodeError> {
         Ok(Object {
             key: self.admit(&found)?,
             rv: found.rv.unwrap_or_default(),
+            labels_at: found.labels_at(),
             body: Box::<[u8]>::from(found.body).into(),
         })
     }
@@ -238,13 +275,24 @@ impl Layout {
         };
         let key = self.admit(&found)?;
         let (frame, place) = self.frame(event_type, rv, &found.body);
-        let body = frame.slice(place);
-        let object = Object { key, rv, body };
+        let object = Object {
+            key,
+            rv,
+            body: frame.slice(place),
+            labels_at: found.labels_at(),
+        };
         Ok(Decoded::Event(Event {
             kind,
             object,
             frame,
         }))
+    }
+}
+
+impl Found<'_> {
+    /// For an object that was admitted, and so is short enough.
+    fn labels_at(&self) -> Range<u32> {
+        self.labels_at.start as u32..self.labels_at.end as u32
     }
 }
 

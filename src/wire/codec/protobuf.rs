@@ -19,9 +19,9 @@ use crate::{
     },
 };
 
-const METADATA: u8 = 1;
+pub const METADATA: u8 = 1;
 
-mod object_meta {
+pub mod object_meta {
     pub const NAME: u8 = 1;
     pub const NAMESPACE: u8 = 3;
     pub const RESOURCE_VERSION: u8 = 6;
@@ -55,32 +55,34 @@ pub fn list_fields(layout: &Layout) -> (u8, u8) {
     }
 }
 
-fn item(message: &[u8], strip_managed_fields: bool) -> Result<Found<'_>, DecodeError> {
+pub fn item(message: &[u8], strip_managed_fields: bool) -> Result<Found<'_>, DecodeError> {
     let (mut namespace, mut name, mut rv, mut body) = ("", "", None, Cow::Borrowed(message));
     let metadata = proto::get(message, METADATA)?;
-    let mut has_managed_fields = false;
+    let (mut labels_at, mut has_managed_fields) = (0..0, false);
     for field in proto::fields(metadata) {
         let field = field?;
         match field.number {
             object_meta::NAMESPACE => namespace = field.text()?,
             object_meta::NAME => name = field.text()?,
             object_meta::RESOURCE_VERSION => rv = parse_rv(field.text()?),
+            object_meta::LABELS if labels_at.is_empty() => labels_at = field.place_in(message),
+            object_meta::LABELS => labels_at.end = field.place_in(message).end,
             object_meta::MANAGED_FIELDS => has_managed_fields = true,
             _ => {}
         }
     }
     if strip_managed_fields && has_managed_fields {
-        let (mut kept, mut stripped) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
         proto::put_all_but(&mut kept, object_meta::MANAGED_FIELDS, metadata)?;
-        proto::put(&mut stripped, METADATA, kept);
-        proto::put_all_but(&mut stripped, METADATA, message)?;
-        body = Cow::Owned(stripped);
+        body = Cow::Owned(proto::replace(message, METADATA, kept)?);
+        labels_at = item(&body, false)?.labels_at;
     }
     Ok(Found {
         namespace: namespace.into(),
         name: name.into(),
         rv,
         body,
+        labels_at,
     })
 }
 

@@ -88,7 +88,7 @@ fn check_options(options: &ListOptions, watch: bool) {
         assert!(!joined.unwrap().matches(&Default::default()));
     }
     let joined = FieldSelector::parse(&format!("{},metadata.name=a", options.field_selector));
-    assert_eq!(joined.unwrap().matches_key("", "b"), Some(false));
+    assert_eq!(joined.unwrap().matches_key(&Key::new("", "b")), Some(false));
 }
 
 fn check_refusal(status: &Status, codes: &[u16]) {

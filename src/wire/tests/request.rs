@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    object::Rv,
+    object::{Key, Rv},
     wire::{
         FieldSelector, Format, Include, LabelSelector, ListOptions, Match, MetaVersion, Path,
         Shape, Version, negotiate,
@@ -158,7 +158,11 @@ fn label_selectors_know_every_operator() {
 
 #[test]
 fn a_field_selector_admits_what_a_key_cannot_decide() {
-    let judge = |text| FieldSelector::parse(text).unwrap().matches_key("a", "x,y");
+    let judge = |text| {
+        FieldSelector::parse(text)
+            .unwrap()
+            .matches_key(&Key::new("a", "x,y"))
+    };
     assert_eq!(
         judge(r"metadata.name==x\,y,,metadata.namespace!=b"),
         Some(true)

@@ -30,5 +30,6 @@ mod kubectl;
 mod lists;
 mod paging;
 mod refusals;
+mod shared;
 mod transports;
 mod watches;

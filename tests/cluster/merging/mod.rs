@@ -9,5 +9,6 @@ mod order;
 mod quiet;
 mod reads;
 pub mod scene;
+mod sharing;
 mod strict;
 mod writes;

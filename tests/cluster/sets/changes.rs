@@ -42,6 +42,22 @@ async fn joins_and_leaves_reach_open_watches_without_listing_the_others_again() 
 }
 
 #[tokio::test]
+async fn a_watch_of_one_namespace_sees_nothing_of_its_leaving() {
+    let (cluster, account, [a, b]) = seeded(["a", "b"]).await;
+    let names = File::new("names", format!("{a},{b}"));
+    let nsmux = serve(&account, &["--namespaces-file", names.path()]).await;
+    let (_, mut whole) = list_and_watch(&nsmux.client(), CONFIGMAPS).await;
+    let path = CONFIGMAPS.within(&b) + "?watch=1&resourceVersion=0";
+    let mut watch = nsmux.client().watch(&path).await;
+    expect(&mut watch, [format!("ADDED {b}/x")]).await;
+    assert_eq!(nsmux.metric("nsmux_watchers", &[]).await, 2.0);
+
+    names.write(&a);
+    expect(&mut whole, [format!("DELETED {b}/x")]).await;
+    expect_live(&cluster, &mut watch, &b).await;
+}
+
+#[tokio::test]
 async fn a_client_that_was_away_during_a_change_must_list_again() {
     let (_cluster, account, [a, b]) = seeded(["a", "b"]).await;
     let names = File::new("names", &a);

@@ -259,3 +259,25 @@ async fn the_options_for_cluster_scoped_kinds_work_from_the_file() {
     classes.write(class("new"));
     expect(&mut watch, ["DELETED old".into(), "ADDED new".into()]).await;
 }
+
+#[tokio::test]
+async fn a_read_of_one_namespace_is_untouched_by_a_kinds_rules() {
+    let (cluster, account, [a]) = seeded(["a"]).await;
+    let data = json!({"data": {"a": "b"}});
+    cluster.admin().patch(CONFIGMAPS, &a, "x", data).await;
+    for rule in [
+        json!({"labelSelector": "keep"}),
+        json!({"strip": ["managedFields"]}),
+    ] {
+        let nsmux = serve_kinds(&account, &[&a], json!({"configmaps": rule})).await;
+        let _feed = list_and_watch(&nsmux.client(), CONFIGMAPS).await;
+        let path = CONFIGMAPS.within(&a) + "?resourceVersion=0";
+        let is_whole = |object: &Value| object["metadata"]["managedFields"].is_array();
+        until("the whole object", async || {
+            items(&nsmux.client().list(&path).await)
+                .iter()
+                .any(is_whole)
+        })
+        .await;
+    }
+}

@@ -1,0 +1,169 @@
+//! Answers a read that names a namespace from a running feed, if that can be done exactly. Every
+//! function gives `None` otherwise, and the request goes upstream.
+//!
+//! The client may take these resourceVersions to the API server, so they are the namespace's own.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+
+use super::{
+    feed_handle::FeedHandle,
+    initial_events::InitialEvents,
+    list::{self, ListReply},
+    namespace_watcher::NamespaceWatcher,
+    narrowing::Narrowing,
+    queries::Selectors,
+    reader::Reader,
+    reads,
+    resource::ResourceCache,
+    scope::Scope,
+    snapshot::Listed,
+    state::State,
+};
+use crate::{
+    merge::{Feed, Order},
+    object::{Key, Namespace, Rv, Snapshot, Source},
+    wire::{Encoding, Format, ListOptions, Offer, Resource, Shape, Version},
+};
+
+pub struct OneNamespace {
+    pub(super) cache: Arc<ResourceCache>,
+    pub(super) resource: Arc<Resource>,
+    pub(super) namespace: Namespace,
+}
+
+/// A feed that holds all that a request selects.
+struct Found<'a> {
+    offer: Offer,
+    /// Asks upstream for the same as the request.
+    reader: Reader,
+    narrowing: Narrowing,
+    handle: &'a Arc<FeedHandle>,
+    feed: &'a Feed,
+    member: &'a Source,
+}
+
+impl OneNamespace {
+    /// An object at `resourceVersion=0`. One that is missing may just have been created.
+    pub fn get(&self, name: &str, offers: &[Offer]) -> Option<(Offer, Bytes)> {
+        let key = Key::new(self.namespace.as_str(), name);
+        self.with_feed(offers, &ListOptions::default(), |found| {
+            let object = found.narrowing.cut(found.feed.get(&key)?).ok()?;
+            Some((found.offer, found.reader.spec.codec.object(&object)))
+        })
+    }
+
+    pub fn list(&self, offers: &[Offer], options: &ListOptions) -> Option<(Offer, ListReply)> {
+        if options.resource_version != Version::Any || options.continue_token.is_some() {
+            return None;
+        }
+        self.with_feed(offers, options, |found| {
+            let reply = list::unpaged(self.snapshot(&found)?, Vec::new());
+            Some((found.offer, reply))
+        })
+    }
+
+    /// Each item is whole frames.
+    pub fn watch(
+        &self,
+        offers: &[Offer],
+        options: &ListOptions,
+    ) -> Option<(Offer, impl Stream<Item = Vec<Bytes>> + use<>)> {
+        // One namespace is in order by itself, and would only be held up.
+        if self.cache.context.rules.order == Order::Strict {
+            return None;
+        }
+        self.with_feed(offers, options, |found| {
+            let (from, listed) = match (options.resource_version, options.wants_initial_events()) {
+                (Version::At(from), false) => (from, None),
+                (Version::Unset, _) | (Version::Any, false) => return None,
+                (oldest, true) => {
+                    let listed = self.snapshot(&found)?;
+                    let rv = listed.snapshot.rv;
+                    (rv >= oldest.or_zero()).then_some((rv, Some(listed)))?
+                }
+            };
+            let end = options.wants_end_bookmark().then_some(true);
+            let initial = listed.map(|listed| InitialEvents::new(listed, end));
+            let changes = NamespaceWatcher {
+                cache: self.cache.clone(),
+                namespace: Source::Namespace(self.namespace.clone()),
+                members: found.feed.members().clone(),
+                member: found.member.clone(),
+                cursor: found.feed.cursor_above(found.member, from)?,
+                feed: found.handle.clone(),
+                narrowing: found.narrowing,
+                reader: found.reader,
+                _slot: self.cache.context.watchers.charge(1).ok()?,
+            };
+            let initial = stream::iter(initial.into_iter().flatten());
+            Some((found.offer, initial.chain(changes.stream(from, options))))
+        })
+    }
+
+    fn snapshot(&self, found: &Found) -> Option<Arc<Listed>> {
+        let rv: Rv = found.feed.exact_rv(found.member)?;
+        let namespace = Source::Namespace(self.namespace.clone());
+        let objects = found.feed.objects_in(&namespace);
+        let objects = objects.filter(|object| found.narrowing.selects(object));
+        let listed = Listed {
+            snapshot: Snapshot::exact(rv, objects.cloned().collect()),
+            ..Listed::empty(&found.reader, found.handle.codec(), Some(rv))
+        };
+        reads::cut(listed, &found.narrowing).ok()
+    }
+
+    fn with_feed<T>(
+        &self,
+        offers: &[Offer],
+        options: &ListOptions,
+        answer: impl Fn(Found) -> Option<T>,
+    ) -> Option<T> {
+        self.cache.follow_scope();
+        let selectors = Selectors::of(&self.resource, options);
+        let namespace = Source::Namespace(self.namespace.clone());
+        self.cache.with(
+            |State {
+                 index,
+                 running,
+                 scope,
+                 ..
+             }| {
+                scope.as_ref().filter(|scope| scope.shows_objects_whole())?;
+                running.iter().find_map(|(id, running)| {
+                    let (handle, feed) = (&running.handle, index.feed(*id)?);
+                    let member = feed.member_for(&namespace)?;
+                    let offer = servers_choice(offers, handle)?;
+                    let (cache, unfiltered) = (&self.cache, &Scope::default());
+                    let reader =
+                        cache.reader(unfiltered, &self.resource, &selectors, offer.encoding);
+                    let narrowing = Narrowing::between(&handle.query.reader.spec, &reader.spec)?;
+                    let is_watched = !running.troubles.contains_key(member);
+                    let found = Found {
+                        offer,
+                        reader,
+                        narrowing,
+                        handle,
+                        feed,
+                        member,
+                    };
+                    is_watched.then(|| answer(found))?
+                })
+            },
+        )
+    }
+}
+
+/// The offer that the API server would take, unless that is one which no feed can give.
+fn servers_choice(offers: &[Offer], feed: &FeedHandle) -> Option<Offer> {
+    const PROTOBUF: Encoding = Encoding {
+        format: Format::Protobuf,
+        shape: Shape::Object,
+    };
+    let is_refused =
+        |offer: &&Offer| offer.encoding == PROTOBUF && feed.codec().is_custom_resource();
+    let choice = offers.iter().find(|offer| !is_refused(offer));
+    choice.filter(|offer| !offer.yaml).copied()
+}
