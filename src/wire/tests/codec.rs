@@ -124,6 +124,24 @@ fn an_object_is_the_same_whether_it_was_listed_or_watched() {
 }
 
 #[test]
+fn metadata_and_labels_are_cut_from_an_object_as_the_api_server_cuts_them() {
+    for strip in [false, true] {
+        let samples = samples(strip);
+        let listed = |sample: &Sample| sample.codec.decode_list(&sample.list).unwrap().objects;
+        for (whole, partial) in [(0, 2), (1, 3), (1, 4)].map(|(a, b)| (&samples[a], &samples[b])) {
+            for objects in [listed(whole), whole.watched()] {
+                let cut = objects
+                    .iter()
+                    .map(|it| partial.codec.metadata_of(it).unwrap());
+                assert_eq!(cut.collect::<Vec<_>>(), listed(partial), "{}", partial.name);
+                let label = |key| whole.codec.label(&objects[0], key);
+                assert_eq!([label("app"), label("ap")], [Some("x".into()), None]);
+            }
+        }
+    }
+}
+
+#[test]
 fn events_come_out_byte_for_byte_as_they_went_in() {
     for sample in samples(false) {
         let codec = sample.codec.decode_list(&sample.list).unwrap().codec;

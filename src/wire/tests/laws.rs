@@ -171,6 +171,7 @@ fn check_event(codec: &Codec, frame: &[u8]) {
         return;
     };
     assert_eq!(codec.event(event.kind, &event.object), event.frame);
+    check_rewrites(codec, &event.object);
     let Some(tree) = parse(frame).filter(|_| codec.encoding().format == Format::Json) else {
         return;
     };
@@ -188,6 +189,7 @@ fn check_list(codec: &Codec, body: &[u8]) {
     let Ok(list) = codec.decode_list(body) else {
         return;
     };
+    (list.objects.iter()).for_each(|object| check_rewrites(codec, object));
     let chunks = list.codec.list(ListMeta::default(), &list.objects);
     let length = chunks.byte_len();
     let again = chunks.collect::<Vec<_>>().concat();
@@ -212,6 +214,46 @@ fn check_list(codec: &Codec, body: &[u8]) {
             let sent = parse(&again).unwrap();
             assert_eq!(sent[key].as_array().map_or(0, Vec::len), items.len());
         }
+    }
+}
+
+/// What is cut from an object for a narrower query has the object's own labels and metadata.
+fn check_rewrites(whole: &Codec, object: &Object) {
+    let Encoding {
+        format,
+        shape: Shape::Object,
+    } = whole.encoding()
+    else {
+        return;
+    };
+    let partial = codec(encoding(format, Shape::Metadata(MetaVersion::V1)), false);
+    let (renumbered, metadata) = (whole.with_rv(object, Rv(7)), partial.metadata_of(object));
+    if format == Format::Protobuf {
+        for cut in [renumbered.unwrap(), metadata.unwrap()] {
+            assert_eq!(cut.key, object.key);
+            assert_eq!(whole.label(&cut, "a"), whole.label(object, "a"));
+        }
+        return;
+    }
+    // Only the first of two members with one name is found, and no server writes such.
+    let json = Codec::json_item(object);
+    let Some(mut tree) = parse(&json).filter(|tree| tree.to_string().as_bytes() == json) else {
+        return;
+    };
+    for (key, value) in tree["metadata"]["labels"].as_object().into_iter().flatten() {
+        if let Some(value) = value.as_str() {
+            assert_eq!(whole.label(object, key).as_deref(), Some(value));
+        }
+    }
+    if let Ok(metadata) = metadata {
+        assert_eq!(
+            (&metadata.key, metadata.labels()),
+            (&object.key, object.labels())
+        );
+    }
+    if object.rv > Rv(0) {
+        tree["metadata"]["resourceVersion"] = "7".into();
+        assert_eq!(parse(&Codec::json_item(&renumbered.unwrap())), Some(tree));
     }
 }
 

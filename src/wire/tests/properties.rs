@@ -83,6 +83,7 @@ fn item() -> impl Strategy<Value = Value> {
                 ("namespace", "a".into()),
                 ("resourceVersion", rv.to_string().into()),
                 ("managedFields", owned),
+                ("labels", json!({"a": "b", "name": name})),
                 ("annotations", other),
             ])
         });
@@ -197,6 +198,8 @@ proptest! {
             prop_assert_eq!((object.key.clone(), object.rv), identity(item));
             let event: Value = serde_json::from_slice(&codec.event(EventType::Added, object))?;
             prop_assert_eq!(&event["object"], &typed(&stripped(item, strip)));
+            let label = codec.label(object, "name");
+            prop_assert_eq!(label.as_deref(), item["metadata"]["labels"]["name"].as_str());
         }
         let meta = ListMeta { rv: read.rv, ..ListMeta::default() };
         let sent = read.codec.list(meta, read.objects).collect::<Vec<_>>().concat();
