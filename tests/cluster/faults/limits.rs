@@ -39,17 +39,17 @@ async fn a_feed_over_the_limit_is_refused_and_its_lists_still_work() {
     let scene = Scene::start(&["--max-feeds=1", "--idle-timeout=1s"]).await;
     scene.create(&scene.a, "x").await;
     let mut first = scene.follow().await;
-    let refusal = scene.try_watch("labelSelector=!y").await;
+    let refusal = scene.try_watch("own=feed").await;
     assert_refused(&refusal.expect_err("a refusal"), "--max-feeds");
     assert_eq!(hits(&scene, "feeds").await, 1);
-    let list = scene.list("labelSelector=!y&resourceVersion=0").await;
+    let list = scene.list("own=feed&resourceVersion=0").await;
     assert_eq!(names(&list), ["x"]);
     assert_eq!(scene.hop.open(&scene.watches()), 2);
     scene.assert_live(&mut first).await;
 
     drop(first);
     scene.until_metric("nsmux_feeds", 0).await;
-    expect(&mut scene.watch("labelSelector=!y").await, &["ADDED x"]).await;
+    expect(&mut scene.watch("own=feed").await, &["ADDED x"]).await;
 }
 
 #[tokio::test]
@@ -72,8 +72,8 @@ async fn a_list_too_large_for_the_cache_is_refused_whole() {
 async fn a_feed_that_outgrows_the_cache_ends_with_a_410_and_spares_the_others() {
     let scene = Scene::start(&["--max-cache-bytes=100KiB"]).await;
     scene.create(&scene.a, "big").await;
-    let mut growing = scene.follow().await;
     let mut other = scene.watch("fieldSelector=metadata.name!=big").await;
+    let mut growing = scene.follow().await;
     scene.fill(&scene.a, "big", 120 * KIB).await;
 
     expect_expired(&mut growing).await;

@@ -27,7 +27,7 @@ async fn in_an_outage_watches_stay_open_and_cached_lists_carry_a_warning() {
     let (client, one) = (&scene.client, CONFIGMAPS.within(&scene.a));
     for reply in [
         scene.get("").await,
-        scene.get("resourceVersion=0&labelSelector=uncached").await,
+        scene.get("resourceVersion=0&own=feed").await,
         scene.get(&format!("watch=1&{STREAMING_LIST}")).await,
         client.get(&SECRETS.all()).await,
         client.get(&DEPLOYMENTS.all()).await,
