@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use base64::prelude::*;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,7 @@ impl Authority {
                 Self::issue(kept.ca_certificate, ca_key, names, expires)?
             }
             None => {
-                let ca_key = KeyPair::generate()?;
+                let ca_key = new_key()?;
                 let ca = ca_params(now + LIFETIME).self_signed(&ca_key)?;
                 Self::issue(ca.pem(), ca_key, names, now + LIFETIME)?
             }
@@ -78,7 +78,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 and later refuse a certificate without it.
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &Issuer::new(ca_params(expires), &ca_key))?;
         Ok(Self {
             ca_certificate,
@@ -130,4 +130,9 @@ fn damaged(folder: &Folder, name: &str) -> anyhow::Error {
         "{} is damaged: remove it, and nsmux makes a new one",
         path.display()
     )
+}
+
+/// rcgen's default is P-384, with which a TLS handshake takes many times the CPU.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
