@@ -2,6 +2,9 @@
 //!
 //! Each wake-up costs every watcher a system call. So after one, a large audience is left alone for
 //! a moment, and what piles up meanwhile goes out in a single write. A lone event never waits.
+//!
+//! A large audience is woken a few at a time. Over HTTP/2 a watcher only hands its events to the
+//! connection's task, which would otherwise not run until every watcher had.
 
 use std::{
     collections::BTreeMap,
@@ -15,13 +18,15 @@ use std::{
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{sync::Notify, task::yield_now, time::Instant};
 
 /// About three times what a write to a watcher costs, which leaves most of a core for other work.
 const REST_PER_WATCHER: Duration = Duration::from_micros(50);
 /// Timers cannot keep a shorter rest, and a small audience needs none.
 const SHORTEST_REST: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(100);
+
+const WOKEN_AT_ONCE: usize = 32;
 
 pub struct Notifier {
     notifications: AtomicU64,
@@ -76,7 +81,7 @@ impl Notifier {
     }
 
     pub fn notify(&self) {
-        if Instant::now() < *self.quiet_until.lock() {
+        if self.rest().is_some() || Instant::now() < *self.quiet_until.lock() {
             self.postponed.notify_one();
         } else {
             self.notify_now();
@@ -84,14 +89,16 @@ impl Notifier {
     }
 
     pub fn notify_now(&self) {
-        let rest =
-            REST_PER_WATCHER.saturating_mul(u32::try_from(self.listeners()).unwrap_or(u32::MAX));
-        if rest >= SHORTEST_REST {
-            *self.quiet_until.lock() = Instant::now() + rest.min(LONGEST_REST);
-        }
         self.notifications.fetch_add(1, Ordering::Release);
         let waiting = self.waiting.lock();
         waiting.wakers.values().for_each(Waker::wake_by_ref);
+    }
+
+    /// `None` for a small audience.
+    fn rest(&self) -> Option<Duration> {
+        let listeners = u32::try_from(self.listeners()).unwrap_or(u32::MAX);
+        let rest = REST_PER_WATCHER.saturating_mul(listeners);
+        (rest >= SHORTEST_REST).then_some(rest.min(LONGEST_REST))
     }
 
     pub fn notify_closing(&self) {
@@ -99,16 +106,34 @@ impl Notifier {
         self.notify_now();
     }
 
-    /// Makes up for the notifications that came during a rest. It never returns.
+    /// Notifies a large audience, once it has rested. It never returns.
     pub async fn deliver_postponed(&self) {
         loop {
             self.postponed.notified().await;
             let rested = *self.quiet_until.lock();
-            tokio::time::sleep_until(rested).await;
+            if Instant::now() < rested {
+                tokio::time::sleep_until(rested).await;
+            }
             // This notification also covers those that came during the sleep.
             let _ = self.postponed.notified().now_or_never();
-            self.notify_now();
+            *self.quiet_until.lock() = Instant::now() + self.rest().unwrap_or_default();
+            self.notifications.fetch_add(1, Ordering::Release);
+            let mut first = 0;
+            while let Some(next) = self.wake_some(first) {
+                first = next;
+                yield_now().await;
+            }
         }
+    }
+
+    /// Begins at the listener `first`, and gives the one that is next.
+    fn wake_some(&self, first: u64) -> Option<u64> {
+        let waiting = self.waiting.lock();
+        let mut rest = waiting.wakers.range(first..);
+        for (_, waker) in rest.by_ref().take(WOKEN_AT_ONCE) {
+            waker.wake_by_ref();
+        }
+        rest.next().map(|(id, _)| *id)
     }
 }
 
@@ -182,6 +207,32 @@ mod tests {
         tokio::select! {
             () = poll_fn(|cx| listener.poll_notified(cx)) => {}
             () = notifier.deliver_postponed() => {}
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn all_of_a_large_audience_are_woken_at_once_and_again_after_a_rest() {
+        let notifier = Notifier::new();
+        let mut audience = Vec::new();
+        for _ in 0..3 * WOKEN_AT_ONCE + 1 {
+            let (task, listener) = audience.push_mut((Arc::<Task>::default(), notifier.listen()));
+            assert!(!task.is_notified(listener));
+        }
+        let (began, rest) = (Instant::now(), notifier.rest().unwrap());
+        let check = async {
+            for (wakes, after) in [(1, rest / 2), (2, rest * 2)] {
+                notifier.notify();
+                assert!(audience.iter().all(|(task, _)| task.wakes() == wakes - 1));
+                tokio::time::sleep_until(began + after).await;
+                for (task, listener) in &mut audience {
+                    assert!(task.wakes() == wakes && task.is_notified(listener));
+                    listener.mark_seen();
+                }
+            }
+        };
+        tokio::select! {
+            () = check => {}
+            () = notifier.deliver_postponed() => panic!("it returned"),
         }
     }
 
