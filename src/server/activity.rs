@@ -64,6 +64,10 @@ impl Activity {
         Busy(self.clone())
     }
 
+    pub fn is_busy(&self) -> bool {
+        matches!(self.0.lock().phase, Phase::Busy { .. })
+    }
+
     /// Resolves when the connection should be closed.
     pub async fn overdue(&self, header_timeout: Duration) -> Overdue {
         loop {
@@ -149,6 +153,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Observed<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let [only] = bufs {
+            return Pin::new(&mut self.io).poll_write(cx, only);
+        }
         // An event comes in three pieces. Joining them here costs less than a vectored write.
         let length: usize = bufs.iter().map(|buf| buf.len()).sum();
         if length > SMALL_WRITE {

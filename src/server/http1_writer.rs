@@ -6,7 +6,7 @@
 //! leaves, and keeps the connection alive afterwards.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self, IoSlice, Write as _},
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
@@ -18,12 +18,15 @@ use http::{Method, Request, Version};
 use http_body_util::StreamBody;
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, Join, ReadHalf, WriteHalf},
+    io::{AsyncWrite, AsyncWriteExt, WriteHalf},
     sync::oneshot,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::upstream::{Body, BoxError, boxed};
+use crate::{
+    upstream::{Body, BoxError, boxed},
+    wire::Status,
+};
 
 /// In the extensions of a request whose reply hyper would send in chunks.
 pub struct Lender<T>(Arc<Mutex<Desk<T>>>);
@@ -38,13 +41,12 @@ struct Desk<T> {
 }
 
 /// The first is for hyper.
-pub fn share<T: AsyncRead + AsyncWrite>(io: T) -> (Join<ReadHalf<T>, Writer<T>>, Lender<T>) {
-    let (reading, writing) = tokio::io::split(io);
+pub fn share<T>(half: WriteHalf<T>) -> (Writer<T>, Lender<T>) {
     let desk = Arc::new(Mutex::new(Desk {
-        half: Some(writing),
+        half: Some(half),
         borrower: None,
     }));
-    (tokio::io::join(reading, Writer(desk.clone())), Lender(desk))
+    (Writer(desk.clone()), Lender(desk))
 }
 
 impl<T: AsyncWrite + Send + 'static> Lender<T> {
@@ -73,7 +75,34 @@ impl<T: AsyncWrite + Send + 'static> Lender<T> {
     }
 }
 
+impl<T: AsyncWrite> Lender<T> {
+    /// Answers a request that hyper has given up on before its head was whole.
+    pub async fn refuse(&self, status: Status) -> io::Result<()> {
+        let half = self.0.lock().half.take();
+        let mut half = half.ok_or(io::ErrorKind::NotConnected)?;
+        let (head, body) = status.into_response().into_parts();
+        let mut reply = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
+        for (name, value) in &head.headers {
+            reply.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+        }
+        write!(
+            reply,
+            "content-length: {}\r\nconnection: close\r\n\r\n",
+            body.len()
+        )?;
+        reply.extend(body);
+        half.write_all(&reply).await?;
+        half.shutdown().await
+    }
+}
+
 impl<T> Clone for Lender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Clone for Writer<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -179,7 +208,7 @@ mod tests {
         server::conn::auto,
     };
     use tokio::{
-        io::{AsyncReadExt, DuplexStream, duplex},
+        io::{AsyncReadExt, DuplexStream, duplex, join, split},
         sync::mpsc,
     };
 
@@ -191,7 +220,9 @@ mod tests {
     /// Answers each request with the next stream, over a pipe that holds `room` bytes.
     fn connect(room: usize, streams: Vec<BoxStream<'static, Vec<Bytes>>>) -> DuplexStream {
         let (client, server) = duplex(room);
-        let (io, lender) = share(server);
+        let (reading, writing) = split(server);
+        let (writing, lender) = share(writing);
+        let io = join(reading, writing);
         let streams = Mutex::new(streams.into_iter());
         let service = service_fn(move |_| {
             let body = lender.clone().body(streams.lock().next().unwrap());
@@ -286,7 +317,7 @@ mod tests {
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().auto_date_header(false);
         tokio::select! {
-            ended = builder.serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service) => panic!("{ended:?}"),
+            ended = builder.serve_connection(TokioIo::new(join(reader, writer)), service) => panic!("{ended:?}"),
             () = tokio::time::sleep(Duration::from_secs(1)) => panic!("hyper did not flush"),
             first = flushed.recv() => assert_eq!(first, Some(HEAD.len())),
         }
@@ -296,7 +327,7 @@ mod tests {
     async fn pipelined_replies_do_not_mix() {
         for room in [1, 5, 40, 4096] {
             let client = connect(room, vec![batches(&[&["a"]]), batches(&[&["b"]])]);
-            let (mut reading, mut writing) = tokio::io::split(client);
+            let (mut reading, mut writing) = split(client);
             let expected = format!("{HEAD}1\r\na\r\n0\r\n\r\n{HEAD}1\r\nb\r\n0\r\n\r\n");
             let (requests, mut received) = (GET.repeat(2), vec![0; expected.len()]);
             tokio::try_join!(
@@ -326,7 +357,7 @@ mod tests {
 
     #[test]
     fn only_a_reply_that_will_be_chunked_may_borrow() {
-        let (_, lender) = share(duplex(1).0);
+        let (_, lender) = share(split(duplex(1).0).1);
         let may_borrow = |method, version| {
             let request = Request::builder().method(method).version(version);
             let mut request = request.body(()).unwrap();

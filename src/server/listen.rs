@@ -2,17 +2,19 @@
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     io,
     net::{Ipv4Addr, SocketAddr},
     ops::RangeInclusive,
-    pin::pin,
+    pin::{Pin, pin},
     sync::Arc,
+    task::Poll,
     time::Duration,
 };
 
 use anyhow::anyhow;
 use futures::{FutureExt, future::BoxFuture};
-use http::{Request, Response, Version};
+use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -21,14 +23,20 @@ use hyper_util::{
 use ring::digest::{SHA256, digest};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::{
+    io::AsyncWrite,
     net::{TcpListener, TcpStream},
     time::{Instant, timeout},
 };
-use tokio_rustls::server::TlsStream;
-use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    either::Either,
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 
 use super::{
     activity::{Activity, Observed, Overdue},
+    gather::{Deferring, Gathering},
+    heads::{self, Heads},
     http1_writer, reply,
     tls::Certificates,
 };
@@ -46,10 +54,11 @@ const BACKLOG: i32 = 4096;
 const QUIET: Duration = Duration::from_secs(20);
 /// A head up to this much over the limit is still read, so that its refusal can be a Status.
 const HEAD_SLACK: usize = 64 << 10;
+const REFUSAL_WAIT: Duration = Duration::from_secs(1);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// One type for both, like the handler, because hyper's server is compiled anew for each.
-pub type Io = Either<Observed<TcpStream>, Box<TlsStream<Observed<TcpStream>>>>;
+pub type Io = Either<Observed<TcpStream>, Box<Gathering<Observed<TcpStream>>>>;
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
@@ -107,6 +116,9 @@ pub struct Server {
     certificates: Option<Arc<Certificates>>,
     http: auto::Builder<TokioExecutor>,
     max_header_bytes: usize,
+    heads: Heads,
+    /// For a client whose head is refused.
+    advice: &'static str,
     header_timeout: Duration,
 }
 
@@ -116,8 +128,26 @@ impl Server {
         certificates: Option<Arc<Certificates>>,
         limits: &Limits,
     ) -> Self {
+        let advice = "shorten it, or raise nsmux's --max-header-bytes";
+        let head = (limits.max_header_bytes, HEAD_SLACK, advice);
+        Self::with_heads(Box::new(handler), certificates, limits, head)
+    }
+
+    /// Probes and scrapers send small heads, and nobody needs a token to reach this port.
+    pub fn admin(handler: impl Handler, limits: &Limits) -> Self {
+        let largest = heads::ORDINARY_BYTES;
+        let head = (largest, largest, "the admin port takes no larger one");
+        Self::with_heads(Box::new(handler), None, limits, head)
+    }
+
+    fn with_heads(
+        handler: Box<dyn Handler>,
+        certificates: Option<Arc<Certificates>>,
+        limits: &Limits,
+        (max_header_bytes, slack, advice): (usize, usize, &'static str),
+    ) -> Self {
         let saturated = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-        let head = limits.max_header_bytes.saturating_add(HEAD_SLACK);
+        let head = max_header_bytes.saturating_add(slack);
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1()
             .header_read_timeout(None)
@@ -136,10 +166,12 @@ impl Server {
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(64 << 20);
         Self {
-            handler: Box::new(handler),
+            handler,
             certificates,
             http,
-            max_header_bytes: limits.max_header_bytes,
+            max_header_bytes,
+            heads: Heads::new(max_header_bytes),
+            advice,
             header_timeout: limits.header_timeout,
         }
     }
@@ -205,20 +237,30 @@ impl Server {
                 }
             }
         };
-        self.serve(io, activity, &shutdown).await;
+        self.serve(io, activity, shutdown).await;
     }
 
-    async fn serve(self: &Arc<Self>, io: Io, activity: Activity, shutdown: &CancellationToken) {
-        let (io, lender) = http1_writer::share(io);
+    async fn serve(self: &Arc<Self>, io: Io, activity: Activity, shutdown: CancellationToken) {
+        let defers = matches!(&io, Either::Right(tls) if tls.is_http2());
+        let (reading, writing) = tokio::io::split(io);
+        let (reading, meter) = self.heads.meter(reading, activity.clone());
+        let (writer, lender) = http1_writer::share(writing);
+        let mut deferred = defers.then(|| writer.clone());
+        let io = tokio::io::join(reading, Deferring { writer, defers });
         let service = service_fn(|mut request: Request<Incoming>| {
             lender.offer_to(&mut request);
+            let must_close = meter.end_head();
             let (server, busy) = (
                 self.clone(),
                 activity.begin_request(request.version() == Version::HTTP_2),
             );
             // Boxed, so that a watch does not keep the memory of the future that began it.
             async move {
-                let response = server.answer(request).await;
+                let mut response = server.answer(request).await;
+                if must_close && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                    let close = HeaderValue::from_static("close");
+                    response.headers_mut().insert(CONNECTION, close);
+                }
                 Ok::<_, Infallible>(response.map(|body| Holding::new(body, busy)))
             }
             .boxed()
@@ -227,20 +269,35 @@ impl Server {
             self.http
                 .serve_connection_with_upgrades(TokioIo::new(io), service)
         );
-        let mut ended = tokio::select! {
-            biased;
-            ended = &mut connection => Some(ended),
-            () = shutdown.cancelled() => None,
-            overdue = activity.overdue(self.header_timeout) => match overdue {
-                Overdue::Head => return Limit::HeaderTimeout.hit(),
-                Overdue::Idle => None,
-            },
-        };
-        if ended.is_none() {
-            connection.as_mut().graceful_shutdown();
-            ended = Some(connection.await);
+        // In a task of its own, or each event on the connection would poll its timer and its token.
+        let closing = until_closing(activity.clone(), self.header_timeout, shutdown);
+        let mut closing = Some(AbortOnDropHandle::new(tokio::spawn(closing)));
+        let ended = poll_fn(|cx| {
+            if let Some(Poll::Ready(overdue)) = closing.as_mut().map(|task| task.poll_unpin(cx)) {
+                if matches!(overdue, Ok(Overdue::Head)) {
+                    Limit::HeaderTimeout.hit();
+                    return Poll::Ready(Ok(()));
+                }
+                closing = None;
+                connection.as_mut().graceful_shutdown();
+            }
+            let polled = connection.as_mut().poll(cx);
+            if let (Poll::Pending, Some(writer)) = (&polled, &mut deferred) {
+                let _ = Pin::new(writer).poll_flush(cx)?;
+            }
+            polled
+        })
+        .await;
+        if meter.was_refused() {
+            Limit::HeaderBytes.hit();
+            if meter.is_http1() {
+                let refusal = lender.refuse(Status::too_many_requests(
+                    "too many large request heads are unfinished: try again, or shorten this one",
+                ));
+                let _ = Box::pin(timeout(REFUSAL_WAIT, refusal)).await;
+            }
         }
-        if let Some(Err(error)) = ended {
+        if let Err(error) = ended {
             if error
                 .downcast_ref()
                 .is_some_and(hyper::Error::is_parse_too_large)
@@ -262,22 +319,30 @@ impl Server {
             .sum();
         if target + headers > self.max_header_bytes {
             Limit::HeaderBytes.hit();
-            let limit = self.max_header_bytes;
+            let (limit, advice) = (self.max_header_bytes, self.advice);
             return reply(Status::with_code(
                 431,
-                format!(
-                    "the request's head is over {limit} bytes: shorten it, or raise nsmux's --max-header-bytes"
-                ),
+                format!("the request's head is over {limit} bytes: {advice}"),
             ));
         }
         self.handler.handle(request.map(boxed)).await
     }
 }
 
+/// At shutdown, a connection is closed as gently as an idle one.
+async fn until_closing(
+    activity: Activity,
+    header_timeout: Duration,
+    shutdown: CancellationToken,
+) -> Overdue {
+    let overdue = shutdown.run_until_cancelled(activity.overdue(header_timeout));
+    overdue.await.unwrap_or(Overdue::Idle)
+}
+
 async fn secure(
     mut socket: Observed<TcpStream>,
     certificates: &Certificates,
-) -> io::Result<Box<TlsStream<Observed<TcpStream>>>> {
+) -> io::Result<Box<Gathering<Observed<TcpStream>>>> {
     let mut first = [TLS_HANDSHAKE_RECORD];
     socket.io.peek(&mut first).await?;
     if first != [TLS_HANDSHAKE_RECORD] {
@@ -289,7 +354,7 @@ async fn secure(
         .acceptor
         .accept(socket)
         .await
-        .map(Box::new)
+        .map(|stream| Box::new(Gathering::new(stream)))
 }
 
 async fn refuse_plain_http(socket: &mut TcpStream) -> io::Result<()> {

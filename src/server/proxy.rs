@@ -41,7 +41,7 @@ use crate::{
 #[group(id = "proxy")]
 pub struct Options {
     #[command(flatten)]
-    upstream: upstream::Options,
+    pub upstream: upstream::Options,
     #[command(flatten)]
     pub sets: config::Options,
     /// What to do about writes to a namespace that has left the set
@@ -141,7 +141,7 @@ impl Proxy {
                 upstream: at.clone(),
                 on_loopback: admin_address.is_some_and(is_loopback),
             };
-            tokio::spawn(Server::new(admin, None, limits).run(listener, CancellationToken::new()));
+            tokio::spawn(Server::admin(admin, limits).run(listener, CancellationToken::new()));
         }
 
         let discovery = Discovery::new(upstream.clone());

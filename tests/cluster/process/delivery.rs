@@ -44,6 +44,17 @@ async fn every_connection_carries_the_api_servers_bytes_live_and_from_the_journa
     for (index, received) in live.iter().chain(&replayed).enumerate() {
         assert!(*received == expected, "watch number {index} differs");
     }
+
+    let listed = admin.list(&tenant.configmaps()).await;
+    for (index, (client, _)) in clients.iter().enumerate() {
+        let list = client
+            .list(&(CONFIGMAPS.all() + "?resourceVersion=0"))
+            .await;
+        assert!(
+            items(&list) == items(&listed),
+            "list number {index} differs"
+        );
+    }
 }
 
 #[tokio::test]

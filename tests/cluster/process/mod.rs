@@ -4,6 +4,7 @@ mod daily;
 mod delivery;
 mod forwarding;
 mod guards;
+mod heads;
 mod kubeconfigs;
 mod lifecycle;
 mod limits;
