@@ -90,6 +90,10 @@ const SHORT_HELP: &[ShortHelp] = &[
         example: "nsmux check --namespaces team-a,team-b --resources pods,deployments.apps",
     },
     whole("status", "nsmux status --output json"),
+    whole(
+        "bench",
+        "nsmux bench --namespaces team-a,team-b --watchers 1,100",
+    ),
     whole("completions", "nsmux completions bash > ~/.nsmux.bash"),
     whole("hook", "nsmux hook post-start"),
 ];

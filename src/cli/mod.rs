@@ -89,7 +89,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
         let outcome = match command {
             Command::Serve(serve) => serve.run().await.map(Exit::Code),
             Command::Run(run) => run.run().await,
-            Command::Tool(tool) => tool.run(Cli::command()).await.map(Exit::Code),
+            Command::Tool(tool) => tool.run(Cli::command()).await,
         };
         crate::upstream::finish_saving_login().await;
         outcome

@@ -182,7 +182,7 @@ fn exit_like(status: ExitStatus) -> Exit {
         .map_or_else(|| with_code(status.code().unwrap_or(1)), killed_by)
 }
 
-fn killed_by(signal: i32) -> Exit {
+pub fn killed_by(signal: i32) -> Exit {
     match signal {
         SIGINT => Exit::Interrupted,
         // As shells report it.

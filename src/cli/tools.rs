@@ -2,6 +2,7 @@
 
 mod admin;
 mod api;
+mod bench;
 mod check;
 mod dry_run;
 mod hook;
@@ -17,6 +18,8 @@ use std::process::ExitCode;
 
 use clap::{Command, Subcommand};
 
+use super::run::Exit;
+
 #[derive(Subcommand)]
 pub enum Tool {
     /// Show the namespaces where you can work
@@ -31,6 +34,8 @@ pub enum Tool {
     Check(check::Check),
     /// Show what a running nsmux serves, and which namespaces are in trouble
     Status(status::Status),
+    /// Measure how long events take in your cluster, through nsmux and without it
+    Bench(bench::Bench),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// The lifecycle hooks of `inject --ordinary-container`
@@ -40,14 +45,15 @@ pub enum Tool {
 
 impl Tool {
     /// `root` is the whole command line, as clap describes it.
-    pub async fn run(self, mut root: Command) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, mut root: Command) -> anyhow::Result<Exit> {
         match self {
             Self::Namespaces(namespaces) => namespaces.run().await?,
             Self::Use(remember) => remember.run().await?,
             Self::Inject(inject) => inject.run(root)?,
             Self::Rbac(rbac) => rbac.run()?,
-            Self::Check(check) => return check.run().await,
+            Self::Check(check) => return check.run().await.map(Exit::Code),
             Self::Status(status) => status.run().await?,
+            Self::Bench(bench) => return bench.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut root, "nsmux", &mut script);
@@ -55,6 +61,6 @@ impl Tool {
             }
             Self::Hook(hook) => hook.run().await?,
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(Exit::Code(ExitCode::SUCCESS))
     }
 }

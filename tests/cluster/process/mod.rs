@@ -1,5 +1,6 @@
 //! The process around the merge: upstream, guards, TLS, limits, start and stop.
 
+mod bench;
 mod daily;
 mod delivery;
 mod forwarding;
