@@ -1,20 +1,24 @@
 //! Many watchers, each of which notes when its events arrive.
 
-use std::{sync::LazyLock, time::Instant};
+use std::time::Instant;
 
 use futures::{StreamExt, future::join_all, stream};
-use memchr::memmem::Finder;
 use tokio::task::JoinHandle;
 
 use crate::{
     contender::Server,
-    stage::{MARK, Stage},
+    method::Arrivals,
+    raw::RawConnection,
+    stage::Stage,
     support::{CONFIGMAPS, rv, within},
-    watch::Watch,
 };
 
-/// When each write's event came, and the stream, which must not close while others are measured.
-type Heard = (Vec<Instant>, Watch);
+pub struct Heard {
+    pub arrivals: Arrivals,
+    pub finished: Instant,
+    /// It must not close while others are measured.
+    _watch: RawConnection,
+}
 
 pub struct Audience(Vec<JoinHandle<Option<Heard>>>);
 
@@ -35,7 +39,7 @@ impl Audience {
 
     /// `None` if the server ended a watch early. Otherwise it fails unless every watcher got every
     /// event, once.
-    pub async fn arrivals(self) -> Option<Vec<Heard>> {
+    pub async fn heard(self) -> Option<Vec<Heard>> {
         let heard = within("every event to reach every watcher", join_all(self.0)).await;
         heard
             .into_iter()
@@ -54,47 +58,18 @@ async fn starting_point(stage: &Stage, server: &Server) -> u64 {
     }
 }
 
-async fn listen(mut watch: Watch, writes: usize) -> Option<Heard> {
-    let mut times = vec![None; writes];
-    let mut missing = writes;
-    let mut partial = Vec::new();
-    while missing > 0 {
+async fn listen(mut watch: RawConnection, writes: usize) -> Option<Heard> {
+    let mut arrivals = Arrivals::awaiting(0..writes);
+    while arrivals.count() < writes {
         if watch.has_ended() {
             return None;
         }
-        let take = |piece: &[u8]| {
-            let now = Instant::now();
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', piece) {
-                let mut event = &piece[start..end];
-                if !partial.is_empty() {
-                    partial.extend_from_slice(event);
-                    event = &partial;
-                }
-                if let Some(number) = write_number(event) {
-                    let earlier = times[number].replace(now);
-                    assert!(earlier.is_none(), "event {number} came twice");
-                    missing -= 1;
-                }
-                partial.clear();
-                start = end + 1;
-            }
-            partial.extend_from_slice(&piece[start..]);
-        };
-        watch.read(take).await;
+        watch.read(|piece| arrivals.take(piece)).await;
+        assert_eq!(arrivals.stray, None, "an event was repeated or unexpected");
     }
-    Some((times.into_iter().flatten().collect(), watch))
-}
-
-/// `None` for the ConfigMaps that a young API server still writes itself.
-fn write_number(event: &[u8]) -> Option<usize> {
-    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(MARK));
-    let Some(found) = FINDER.find(event) else {
-        let text = String::from_utf8_lossy(event);
-        let own = text.contains(r#""namespace":"kube-system""#);
-        assert!(own, "unexpected: {text}");
-        return None;
-    };
-    let digits = event[found + MARK.len()..][..8].iter();
-    Some(digits.fold(0, |number, digit| number * 10 + usize::from(digit - b'0')))
+    Some(Heard {
+        arrivals,
+        finished: Instant::now(),
+        _watch: watch,
+    })
 }

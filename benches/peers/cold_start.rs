@@ -7,7 +7,8 @@ use std::{
 };
 
 use crate::{
-    results::{Bound, Results, percentile},
+    method::percentile,
+    results::{Bound, Results},
     stage::{Stage, rest},
     support::{scratch, within},
 };

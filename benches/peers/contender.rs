@@ -1,13 +1,18 @@
 //! The servers that are compared.
 
-use std::any::Any;
+use std::{any::Any, fs};
+
+use serde_json::Value;
 
 use crate::{
-    http::Endpoint,
+    http::{Endpoint, Transport},
     relay,
     stage::{Lane, Stage},
     support::{Client, Port, Process, kubectl},
 };
+
+/// Each contender has one, and nsmux and the API server a second for HTTP/2.
+pub const LANES: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Contender {
@@ -43,18 +48,26 @@ impl Contender {
         }
     }
 
-    pub fn lane(self) -> Lane {
-        Lane(self as usize)
+    pub fn lane(self, transport: Transport) -> Lane {
+        Lane(self as usize + Self::ALL.len() * transport as usize)
     }
 
-    pub async fn start(self, stage: &Stage) -> Server {
+    /// Only nsmux and the API server speak HTTP/2.
+    pub async fn start(self, stage: &Stage, transport: Transport) -> Server {
         let (cluster, account) = (&stage.cluster, &stage.privileged);
-        let (port, lane) = (Port::reserve(), self.lane());
+        let (port, lane) = (Port::reserve(), self.lane(transport));
         let (mut command, ready) = match self {
+            Self::Nsmux if transport == Transport::Http2 => {
+                return Server::secure_nsmux(stage, stage.usual_namespaces()).await;
+            }
             Self::Nsmux => return Server::nsmux(stage, stage.usual_namespaces(), &[]).await,
             Self::ApiServer => {
-                let endpoint =
-                    Endpoint::secure(cluster.address(), &cluster.pki().ca_pem, &account.token);
+                let endpoint = Endpoint::secure(
+                    cluster.address(),
+                    transport,
+                    &cluster.pki().ca_pem,
+                    &account.token,
+                );
                 return Server {
                     endpoint,
                     pid: cluster.api_server_pid(),
@@ -103,7 +116,25 @@ impl Server {
         Self {
             endpoint: Endpoint::plain(nsmux.address()),
             pid: nsmux.pid(),
-            lane: Contender::Nsmux.lane(),
+            lane: Contender::Nsmux.lane(Transport::Http1),
+            lister: Some(nsmux.client()),
+            _running: Box::new(nsmux),
+        }
+    }
+
+    /// As a sidecar's clients reach it.
+    pub async fn secure_nsmux(stage: &Stage, namespaces: &[String]) -> Self {
+        let nsmux = stage.nsmux(namespaces).args(["--tls"]).start().await;
+        let read = |path| fs::read_to_string(path).expect("read nsmux's state folder");
+        let config: Value = serde_saphyr::from_str(&read(nsmux.kubeconfig())).expect("YAML");
+        let token = config["users"][0]["user"]["token"]
+            .as_str()
+            .expect("a token");
+        let ca_pem = read(nsmux.state_dir().join("ca.crt"));
+        Self {
+            endpoint: Endpoint::secure(nsmux.address(), Transport::Http2, &ca_pem, token),
+            pid: nsmux.pid(),
+            lane: Contender::Nsmux.lane(Transport::Http2),
             lister: Some(nsmux.client()),
             _running: Box::new(nsmux),
         }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -12,16 +11,16 @@ use tokio::time::sleep_until;
 use crate::{
     audience::Audience,
     contender::{Contender, Server},
+    http::Transport::{self, Http1, Http2},
+    method::{WARM_UP, percentile, schedule, shuffled},
     plot::Point,
     process::{cpu_time, resident},
-    results::{Bound, Results, percentile},
+    results::{Bound, Results},
     stage::Stage,
 };
 
-/// Writes whose events are checked but not timed, while buffers and caches warm up.
-const WARM_UP: usize = 3;
-/// Writes in a row to one contender. A machine's speed drifts, so turns must be short.
-const TURN: usize = 10;
+/// From so many watchers on, the relay is what nsmux is held against.
+const CROWD: usize = 1000;
 const BURST: usize = 300;
 /// A burst is over in a second, and two in a row can differ by a third.
 const BURSTS_PER_ROUND: usize = 3;
@@ -53,61 +52,38 @@ impl Measured {
     }
 }
 
+type Totals = BTreeMap<(Contender, Transport), Measured>;
+
 pub async fn latency(stage: &Stage, results: &mut Results) {
     let options = &stage.options;
     for &watchers in &options.watchers {
-        let mut totals = BTreeMap::<Contender, Measured>::new();
+        let mut field = Contender::ALL.map(|contender| (contender, Http1)).to_vec();
+        let has_targets = watchers == 1 || watchers >= CROWD;
+        if has_targets {
+            field.extend([(Contender::Nsmux, Http2), (Contender::ApiServer, Http2)]);
+        }
+        let mut totals = Totals::new();
         for round in 1..=options.rounds {
-            let servers = join_all(Contender::ALL.map(|contender| contender.start(stage))).await;
+            let start = |&(contender, transport)| Contender::start(contender, stage, transport);
+            let servers = join_all(field.iter().map(start)).await;
             let all = steady(stage, &servers, stage.usual_namespaces(), watchers).await;
-            for (contender, mut measured) in Contender::ALL.into_iter().zip(all) {
+            for (&(contender, transport), mut measured) in field.iter().zip(all) {
                 let (p50, p99) = (measured.p(0.5), measured.p(0.99));
                 eprintln!(
-                    "{watchers} watchers, round {round}, {}: p50 {p50:.2} ms, p99 {p99:.2} ms",
-                    contender.name()
+                    "{watchers} watchers, round {round}, {}{}: p50 {p50:.2} ms, p99 {p99:.2} ms",
+                    contender.name(),
+                    transport.suffix(),
                 );
-                totals.entry(contender).or_default().add(measured);
+                let total = totals.entry((contender, transport)).or_default();
+                total.add(measured);
             }
         }
-        let crowd = watchers >= 1000;
-        let (p50_bound, p50_peer) = if crowd {
-            (1.2, Contender::Relay)
-        } else {
-            (1.1, Contender::ApiServer)
-        };
-        let mut row = |what: &str,
-                       unit,
-                       target: Option<(f64, Contender)>,
-                       figure: fn(&mut Measured) -> f64| {
-            let figures = totals
-                .iter_mut()
-                .map(|(contender, measured)| (contender.name(), figure(measured)));
-            let row = results.row(format!("{watchers} watching, {what}"), unit, figures);
-            if let Some((ratio, peer)) = target {
-                row.against(peer.name(), Bound::AtMost(ratio));
-            }
-        };
-        row(
-            "write to event, p50",
-            "ms",
-            (crowd || watchers == 1).then_some((p50_bound, p50_peer)),
-            |measured| measured.p(0.5),
-        );
-        row(
-            "write to event, p99",
-            "ms",
-            crowd.then_some((1.5, Contender::Relay)),
-            |measured| measured.p(0.99),
-        );
-        if crowd {
-            row(
-                "CPU per delivery",
-                "µs",
-                Some((1.3, Contender::Relay)),
-                |measured| measured.microseconds_per_delivery(),
-            );
+        add_rows(results, &mut totals, watchers, Http1);
+        if has_targets {
+            add_rows(results, &mut totals, watchers, Http2);
         }
-        for (contender, mut measured) in totals {
+        totals.retain(|(_, transport), _| *transport == Http1);
+        for ((contender, _), mut measured) in totals {
             results.latency.push(Point {
                 contender: contender.name(),
                 watchers,
@@ -118,16 +94,48 @@ pub async fn latency(stage: &Stage, results: &mut Results) {
     }
 }
 
+/// The relay is the floor for both transports, though it speaks only plain HTTP/1.1.
+fn add_rows(results: &mut Results, totals: &mut Totals, watchers: usize, transport: Transport) {
+    let (peer, [p50, p99, cpu]) = match (watchers, transport) {
+        (1, Http1) => (Contender::ApiServer, [Some(1.1), None, None]),
+        (CROWD.., Http1) => (Contender::Relay, [Some(1.2), Some(1.5), Some(1.3)]),
+        (CROWD.., Http2) => (Contender::Relay, [Some(1.1), None, Some(1.5)]),
+        _ => (Contender::ApiServer, [None; 3]),
+    };
+    let mut row = |what: &str, unit, bound: Option<f64>, figure: fn(&mut Measured) -> f64| {
+        let figures = totals
+            .iter_mut()
+            .filter(|((contender, over), _)| *over == transport || *contender == Contender::Relay)
+            .map(|((contender, _), measured)| (contender.name(), figure(measured)));
+        let work = format!("{watchers} watching{}, {what}", transport.suffix());
+        let row = results.row(work, unit, figures);
+        if let Some(ratio) = bound {
+            row.against(peer.name(), Bound::AtMost(ratio));
+        }
+    };
+    row("write to event, p50", "ms", p50, |all| all.p(0.5));
+    row("write to event, p99", "ms", p99, |all| all.p(0.99));
+    if cpu.is_some() {
+        row("CPU per delivery", "µs", cpu, |all| {
+            all.microseconds_per_delivery()
+        });
+    }
+}
+
 pub async fn burst(stage: &Stage, results: &mut Results) {
     let watchers = stage.options.most_watchers();
     let mut rates = BTreeMap::<Contender, Vec<f64>>::new();
     let mut ceilings = Vec::new();
     for burst in 1..=stage.options.rounds * BURSTS_PER_ROUND {
         let began = Instant::now();
-        stage.write_burst(Contender::Nsmux.lane(), BURST).await;
+        stage.write_burst(Contender::Nsmux.lane(Http1), BURST).await;
         ceilings.push((watchers * BURST) as f64 / began.elapsed().as_secs_f64() / 1000.0);
         for contender in shuffled(Contender::ALL) {
-            let server = contender.start(stage).await;
+            // It is the slowest by far, and no target rests on it.
+            if contender == Contender::KubectlProxy && burst % BURSTS_PER_ROUND != 1 {
+                continue;
+            }
+            let server = contender.start(stage, Http1).await;
             let Some(rate) = flood(stage, &server, watchers).await else {
                 // The API server does that to watchers that fall behind, also through a proxy.
                 assert!(contender != Contender::Nsmux, "nsmux ended a watch early");
@@ -150,7 +158,7 @@ pub async fn burst(stage: &Stage, results: &mut Results) {
     let work = format!("{watchers} watching, burst of {BURST} writes");
     results
         .row(work, "thousand deliveries/s", figures)
-        .against(Contender::ApiServer.name(), Bound::AtLeast(5.0));
+        .against(Contender::ApiServer.name(), Bound::AtLeast(6.0));
     results.note(&format!(
         "If delivery cost nothing, the API server's write rate would hold a burst to {:.0} thousand deliveries/s.",
         percentile(&mut ceilings, 0.5)
@@ -162,9 +170,9 @@ async fn flood(stage: &Stage, server: &Server, watchers: usize) -> Option<f64> {
     let audience = Audience::gather(stage, server, watchers, BURST).await;
     let began = Instant::now();
     stage.write_burst(server.lane, BURST).await;
-    let arrivals = audience.arrivals().await?;
-    let last = arrivals.iter().flat_map(|(times, _)| times).max();
-    Some((watchers * BURST) as f64 / (*last.expect("an event") - began).as_secs_f64())
+    let heard = audience.heard().await?;
+    let last = heard.iter().map(|heard| heard.finished).max();
+    Some((watchers * BURST) as f64 / (last.expect("an event") - began).as_secs_f64())
 }
 
 /// Writes at a fixed rate, whatever the replies do, to each server's lane in turn. Latency counts
@@ -188,81 +196,47 @@ pub async fn steady(
     let period = Duration::from_secs_f64(1.0 / rate as f64);
     let start = tokio::time::Instant::now() + Duration::from_millis(500);
     let due = |slot: usize| start + period * slot as u32;
-    let take_turn = async |server: &Server, turn: Turn| {
-        let (first, end) = (turn.slot, turn.slot + turn.numbers.len());
-        let timed = turn.numbers.start >= WARM_UP;
-        let write = async |(number, slot)| {
+    let mut next_slot = 0;
+    let turns = schedule(servers.len(), writes).into_iter().map(|turn| {
+        let (first, end) = (next_slot, next_slot + turn.writes.len());
+        next_slot = end;
+        let server = &servers[turn.contender];
+        let write = move |(number, slot)| async move {
             sleep_until(due(slot)).await;
             let sent = Instant::now();
             stage.write(server.lane, namespaces, number).await;
             sent
         };
         // In the lull before a write, since reading it takes time too.
-        let cpu_before = async |slot| {
+        let cpu_before = move |slot| async move {
             sleep_until(due(slot) - period / 4).await;
             cpu_time(server.pid)
         };
-        let cpu = join(cpu_before(first), cpu_before(end));
-        let (sent, (before, after)) =
-            join(join_all(turn.numbers.zip(first..).map(write)), cpu).await;
-        let cpu = after.zip(before).filter(|_| timed);
-        (
-            sent,
-            cpu.map(|(after, before)| after.saturating_sub(before)),
-        )
-    };
-    let take_turns = |(server, turns): (_, Vec<Turn>)| {
-        join_all(turns.into_iter().map(move |turn| take_turn(server, turn)))
-    };
-    let plan = servers.iter().zip(schedule(servers.len(), writes));
-    let taken = join_all(plan.map(take_turns)).await;
+        async move {
+            let is_timed = turn.writes.start >= WARM_UP;
+            let writes = join_all(turn.writes.zip(first..).map(write));
+            let cpu = join(cpu_before(first), cpu_before(end));
+            let (sent, (before, after)) = join(writes, cpu).await;
+            let cpu = after.zip(before).filter(|_| is_timed);
+            let cpu = cpu.map(|(after, before)| after.saturating_sub(before));
+            (turn.contender, sent, cpu)
+        }
+    });
+    let taken = join_all(turns).await;
 
     let mut all = Vec::new();
-    for ((server, audience), turns) in servers.iter().zip(audiences).zip(taken) {
-        let sent: Vec<_> = turns.iter().flat_map(|(sent, _)| sent).collect();
-        let arrivals = audience.arrivals().await.expect("a watch ended early");
-        let timed = arrivals
-            .iter()
-            .flat_map(|(times, _)| times.iter().zip(&sent).skip(WARM_UP));
-        let spent = turns.iter().filter_map(|(_, cpu)| *cpu);
+    for (index, (server, audience)) in servers.iter().zip(audiences).enumerate() {
+        let turns = taken.iter().filter(|(contender, ..)| *contender == index);
+        let sent = Vec::from_iter(turns.clone().flat_map(|(_, sent, _)| sent).copied());
+        let heard = audience.heard().await.expect("a watch ended early");
+        let spent = turns.filter_map(|(.., cpu)| *cpu);
         all.push(Measured {
-            latencies: timed
-                .map(|(arrived, sent)| (*arrived - **sent).as_secs_f64() * 1e3)
+            latencies: (heard.iter())
+                .flat_map(|heard| heard.arrivals.latencies(&sent))
                 .collect(),
             cpu: spent.reduce(|total, cpu| total + cpu),
             resident: resident(server.pid),
         });
     }
     all
-}
-
-/// Writes in a row to one server.
-struct Turn {
-    numbers: Range<usize>,
-    /// How many writes, to any server, come before it.
-    slot: usize,
-}
-
-/// Each server's turns, the first of which is its warm-up.
-fn schedule(servers: usize, writes: usize) -> Vec<Vec<Turn>> {
-    let mut turns: Vec<_> = (0..servers).map(|_| Vec::new()).collect();
-    let timed = (WARM_UP..writes).step_by(TURN);
-    let timed = timed.map(|first| first..writes.min(first + TURN));
-    let mut slot = 0;
-    for numbers in std::iter::once(0..WARM_UP).chain(timed) {
-        for server in shuffled(0..servers) {
-            let numbers = numbers.clone();
-            let next = slot + numbers.len();
-            turns[server].push(Turn { numbers, slot });
-            slot = next;
-        }
-    }
-    turns
-}
-
-/// A turn pays for some of the one before it, so none may always follow the same.
-fn shuffled<T>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut items = Vec::from_iter(items);
-    fastrand::shuffle(&mut items);
-    items
 }

@@ -4,7 +4,8 @@ use std::{process::Command, time::Instant};
 
 use crate::{
     contender::Contender,
-    results::{Bound, Results, percentile},
+    method::percentile,
+    results::{Bound, Results},
     stage::Stage,
     support::{Nsmux, PODS, READ, kubectl, pod, scratch, within},
 };

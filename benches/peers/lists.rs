@@ -4,21 +4,29 @@ use std::time::Instant;
 
 use crate::{
     contender::{Contender, Server},
-    http::{Connection, JSON, PROTOBUF},
-    results::{Bound, Results, percentile},
+    http::{Connection, JSON, PROTOBUF, Transport},
+    method::percentile,
+    results::{Bound, Results},
     stage::{ANCHOR, Stage},
     support::CONFIGMAPS,
 };
 
-const LISTS_PER_ROUND: usize = 10;
+const LISTS_PER_ROUND: usize = 7;
+const SMALL_LISTS_PER_ROUND: usize = 50;
 const GETS_PER_ROUND: usize = 500;
+/// As kubectl and client-go ask for.
+pub const PAGE: usize = 500;
 
 pub fn cached_path() -> String {
     format!("{}?resourceVersion=0", CONFIGMAPS.all())
 }
 
+pub fn first_page_path() -> String {
+    format!("{}?limit={PAGE}", CONFIGMAPS.all())
+}
+
 pub async fn lists(stage: &Stage, results: &mut Results) {
-    let mut field = Field::start(stage).await;
+    let mut field = Field::start(stage, Transport::Http1).await;
     let times = stage.options.rounds * LISTS_PER_ROUND;
     let objects = stage.options.objects;
     let api_server = Contender::ApiServer.name();
@@ -58,9 +66,59 @@ pub async fn lists(stage: &Stage, results: &mut Results) {
         .against(api_server, Bound::AtMost(1.5));
 }
 
+pub async fn over_http2(stage: &Stage, results: &mut Results) {
+    eprintln!("cached lists over HTTP/2");
+    let mut field = Field::start(stage, Transport::Http2).await;
+    let options = &stage.options;
+    // The first starts the feed that the second needs.
+    let namespace = CONFIGMAPS.within(&stage.namespaces[0]);
+    let cases = [
+        (
+            format!("cached list of {}", options.objects),
+            cached_path(),
+            LISTS_PER_ROUND,
+            0.08,
+        ),
+        (
+            "cached list of one namespace".into(),
+            format!("{namespace}?resourceVersion=0"),
+            SMALL_LISTS_PER_ROUND,
+            0.25,
+        ),
+    ];
+    for (work, path, per_round, bound) in cases {
+        let times = options.rounds * per_round;
+        let [figures] = field.time(times, &path, [JSON], async || ()).await;
+        results
+            .row(work + Transport::Http2.suffix(), "ms", figures)
+            .against(Contender::ApiServer.name(), Bound::AtMost(bound));
+    }
+}
+
+pub async fn first_page(stage: &Stage, results: &mut Results) {
+    eprintln!("first pages");
+    let nsmux = Contender::Nsmux.start(stage, Transport::Http2).await;
+    let mut connection = nsmux.endpoint.connect().await;
+    let mut timings = [first_page_path(), CONFIGMAPS.all()].map(|path| (path, Vec::new()));
+    for _ in 0..=stage.options.rounds * LISTS_PER_ROUND {
+        for (path, samples) in &mut timings {
+            stage.cluster.nudge().await;
+            let began = Instant::now();
+            connection.fetch(path, JSON).await;
+            samples.push(began.elapsed().as_secs_f64() * 1e3);
+        }
+    }
+    let [page, whole] = timings.map(|(_, mut samples)| percentile(&mut samples[1..], 0.5));
+    let (objects, transport) = (stage.options.objects, Transport::Http2.suffix());
+    let work = format!("first page of {PAGE} out of {objects}{transport}");
+    results
+        .row(work, "ms", [("nsmux", page), ("the whole list", whole)])
+        .against("the whole list", Bound::AtMost(0.4));
+}
+
 pub async fn get(stage: &Stage, results: &mut Results) {
     eprintln!("single GETs");
-    let mut field = Field::start(stage).await;
+    let mut field = Field::start(stage, Transport::Http1).await;
     let path = CONFIGMAPS.object(&stage.namespaces[0], ANCHOR);
     let times = stage.options.rounds * GETS_PER_ROUND;
     let [figures] = field.time(times, &path, [JSON], async || ()).await;
@@ -76,14 +134,14 @@ pub async fn get(stage: &Stage, results: &mut Results) {
 struct Field(Vec<(Contender, Server, Connection)>);
 
 impl Field {
-    async fn start(stage: &Stage) -> Self {
+    async fn start(stage: &Stage, transport: Transport) -> Self {
         let mut field = Vec::new();
-        for contender in [
-            Contender::Nsmux,
-            Contender::ApiServer,
-            Contender::KubectlProxy,
-        ] {
-            let server = contender.start(stage).await;
+        let proxy = (transport == Transport::Http1).then_some(Contender::KubectlProxy);
+        for contender in [Contender::Nsmux, Contender::ApiServer]
+            .into_iter()
+            .chain(proxy)
+        {
+            let server = contender.start(stage, transport).await;
             let connection = server.endpoint.connect().await;
             field.push((contender, server, connection));
         }

@@ -1,5 +1,7 @@
 //! nsmux beside its peers, on a real control plane. `cargo bench -- --help` lists the options.
 
+#[path = "../../src/cli/tools/bench/method.rs"]
+mod method;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -8,22 +10,26 @@ mod cold_start;
 mod contender;
 mod fan_out;
 mod http;
+mod http2;
+mod kinds;
 mod kubectl;
+mod large_lists;
 mod lists;
 mod memory;
 mod plot;
 mod process;
+mod raw;
 mod relay;
 mod results;
 mod scale;
+mod selectors;
 mod stage;
-mod watch;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Instant};
 
 use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
 
-use contender::Contender;
+use contender::LANES;
 use results::Results;
 use stage::Stage;
 
@@ -76,18 +82,23 @@ struct Options {
     bench: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, serde::Serialize)]
 enum Part {
     FanOut,
     Burst,
     Lists,
+    ListsHttp2,
+    FirstPage,
+    Selectors,
     Get,
     Kubectl,
     Memory,
     ScaleWatchers,
     ColdStart,
     ScaleNamespaces,
+    ManyKinds,
     ScaleObjects,
+    BesideLists,
 }
 
 impl Options {
@@ -113,7 +124,7 @@ async fn main() {
         return println!("this is a benchmark: run it with `cargo bench`");
     }
 
-    let fewest = options.namespaces * Contender::ALL.len();
+    let fewest = options.namespaces * LANES;
     if options.objects < fewest {
         let reason =
             format!("--objects must be at least {fewest}: one per contender and namespace");
@@ -129,18 +140,25 @@ async fn main() {
         if !options.only.is_empty() && !options.only.contains(part) {
             continue;
         }
+        let began = Instant::now();
         match part {
             Part::FanOut => fan_out::latency(&stage, &mut results).await,
             Part::Burst => fan_out::burst(&stage, &mut results).await,
             Part::Lists => lists::lists(&stage, &mut results).await,
+            Part::ListsHttp2 => lists::over_http2(&stage, &mut results).await,
+            Part::FirstPage => lists::first_page(&stage, &mut results).await,
+            Part::Selectors => selectors::informers(&stage, &mut results).await,
             Part::Get => lists::get(&stage, &mut results).await,
             Part::Kubectl => kubectl::get_pods(&stage, &mut results).await,
             Part::Memory => memory::memory(&stage, &mut results).await,
             Part::ScaleWatchers => scale::watchers(&stage, &mut results).await,
             Part::ColdStart => cold_start::cold_start(&mut stage, &mut results).await,
             Part::ScaleNamespaces => scale::namespaces(&mut stage, &mut results).await,
+            Part::ManyKinds => kinds::many_kinds(&mut stage, &mut results).await,
             Part::ScaleObjects => scale::objects(&mut stage, &mut results).await,
+            Part::BesideLists => large_lists::events_beside(&mut stage, &mut results).await,
         }
+        eprintln!("{part:?} took {:.0?}", began.elapsed());
         results.save(&options.output);
     }
     println!("\n{}", results.table());

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::{
     contender::{Contender, Server},
-    http::JSON,
+    http::{JSON, Transport},
     lists::cached_path,
     process::{MIB, resident},
     results::{Bound, Results},
@@ -23,7 +23,7 @@ pub async fn memory(stage: &Stage, results: &mut Results) {
     let idle_timeout = SETTLE + SLACK;
     let arguments = ["--idle-timeout", &format!("{}s", idle_timeout.as_secs())];
     let nsmux = Server::nsmux(stage, stage.usual_namespaces(), &arguments).await;
-    let proxy = Contender::KubectlProxy.start(stage).await;
+    let proxy = Contender::KubectlProxy.start(stage, Transport::Http1).await;
     for server in [&nsmux, &proxy] {
         let nothing = format!(
             "{}?labelSelector=none",

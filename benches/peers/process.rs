@@ -15,6 +15,11 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
     Some(Duration::from_nanos(nanoseconds.sum()))
 }
 
+/// The same in milliseconds, or not a number.
+pub fn cpu_milliseconds(pid: u32) -> f64 {
+    cpu_time(pid).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
+}
+
 /// Resident memory in MiB. Not a number where there is no `/proc`.
 pub fn resident(pid: u32) -> f64 {
     let kibibytes = field(&format!("/proc/{pid}/status"), "VmRSS");

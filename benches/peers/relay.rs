@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::http::{Endpoint, JSON, next_chunk};
+use crate::http::{Endpoint, JSON, Transport, next_chunk};
 
 /// Turns the benchmark's own binary into the relay, so that its CPU time can be told apart.
 pub const VARIABLE: &str = "NSMUX_BENCH_RELAY";
@@ -33,7 +33,12 @@ pub fn command(settings: &Settings) -> Command {
 
 pub async fn serve(settings: &str) {
     let settings: Settings = serde_json::from_str(settings).expect("the relay's settings");
-    let upstream = Endpoint::secure(settings.upstream, &settings.ca_pem, &settings.token);
+    let upstream = Endpoint::secure(
+        settings.upstream,
+        Transport::Http1,
+        &settings.ca_pem,
+        &settings.token,
+    );
     let mut watch = upstream.connect().await.open(&settings.path, JSON).await;
 
     let listener = TcpListener::bind(settings.listen).expect("listen");

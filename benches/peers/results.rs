@@ -175,7 +175,7 @@ impl Row {
                         Bound::AtMost(most) => ("≤", most),
                         Bound::AtLeast(least) => ("≥", least),
                     };
-                    let verdict = if *met { "met" } else { "MISSED" };
+                    let verdict = if *met { "met" } else { "**missed**" };
                     [
                         format!("{} × {against}{figure}", digits(*ratio)),
                         format!("{sign} {}, {verdict}", digits(*bound)),
@@ -195,9 +195,4 @@ fn digits(figure: f64) -> String {
         _ => 3,
     };
     format!("{figure:.decimals$}")
-}
-
-pub fn percentile(samples: &mut [f64], rank: f64) -> f64 {
-    let index = ((samples.len() - 1) as f64 * rank).round() as usize;
-    *samples.select_nth_unstable_by(index, f64::total_cmp).1
 }

@@ -6,10 +6,11 @@ use crate::{
     contender::Server,
     fan_out::{Measured, steady},
     http::JSON,
-    lists::cached_path,
+    lists::{PAGE, cached_path, first_page_path},
     memory::SETTLE,
-    process::{cpu_time, resident},
-    results::{Bound, Results, percentile},
+    method::percentile,
+    process::{cpu_milliseconds as cpu, resident},
+    results::{Bound, Results},
     stage::{ANCHOR, Stage, rest},
     support::CONFIGMAPS,
 };
@@ -17,7 +18,7 @@ use crate::{
 const LINEAR: Bound = Bound::AtMost(12.0);
 const FLAT: Bound = Bound::AtMost(1.25);
 const STARTS_PER_ROUND: usize = 3;
-const LISTS_PER_ROUND: usize = 5;
+const LISTS_PER_ROUND: usize = 4;
 
 pub async fn watchers(stage: &Stage, results: &mut Results) {
     let few = stage.options.most_watchers();
@@ -83,14 +84,20 @@ pub async fn objects(stage: &mut Stage, results: &mut Results) {
     stage.grow_namespaces(width * 2).await;
     let others = &stage.namespaces[width..width * 2];
     stage.fill(others, few * 10).await;
-    let servers = [
-        Server::nsmux(stage, stage.usual_namespaces(), &[]).await,
-        Server::nsmux(stage, others, &[]).await,
-    ];
+    let start = async || {
+        [
+            Server::nsmux(stage, stage.usual_namespaces(), &[]).await,
+            Server::nsmux(stage, others, &[]).await,
+        ]
+    };
+    let servers = start().await;
 
     eprintln!("fresh lists of {few} and {}", few * 10);
     let fresh = list_in_turn(stage, &servers, &CONFIGMAPS.all()).await;
     results.note(&cpu_growth("objects", "a fresh list", &fresh));
+    eprintln!("first pages");
+    // In processes of their own, since a page may be held for the next one.
+    let pages = list_in_turn(stage, &start().await, &first_page_path()).await;
     eprintln!("cached lists");
     for server in &servers {
         time(server, &cached_path()).await;
@@ -104,6 +111,16 @@ pub async fn objects(stage: &mut Stage, results: &mut Results) {
     compare("fresh list", "ms", fresh.map(Lists::median));
     compare("cached list", "ms", cached.map(Lists::median));
     compare("memory", "MiB", memory);
+    let (what, pages) = (format!("first page of {PAGE}"), pages.map(Lists::median));
+    tenfold(
+        results,
+        few,
+        "objects",
+        &what,
+        "ms",
+        pages,
+        Bound::AtMost(1.5),
+    );
 }
 
 /// Repeats of one list, in milliseconds.
@@ -116,7 +133,6 @@ struct Lists {
 
 impl Lists {
     async fn measure(&mut self, stage: &Stage, server: &Server, path: &str) {
-        let cpu = |pid| cpu_time(pid).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3);
         let upstream = stage.cluster.api_server_pid();
         let before = (cpu(server.pid), cpu(upstream));
         self.times.push(time(server, path).await);

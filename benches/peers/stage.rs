@@ -7,13 +7,16 @@ use serde_json::json;
 
 use crate::{
     Options,
-    support::{Account, CONFIGMAPS, Client, Cluster, Nsmux, NsmuxBuilder, READ, rv},
+    method::mark,
+    support::{Account, CONFIGMAPS, Client, Cluster, Kind, Nsmux, NsmuxBuilder, READ, rv},
 };
 
 /// One ConfigMap in each namespace has this name.
 pub const ANCHOR: &str = "row-0000000";
-/// An event holds this, followed by its write's number in eight digits.
-pub const MARK: &str = "write-number-";
+/// Each ConfigMap has the label `shard`, with one of so many values.
+pub const SHARDS: usize = 200;
+/// The tenant may read every kind in this group.
+pub const CUSTOM_GROUP: &str = "bench.example.com";
 const WRITERS: usize = 16;
 
 /// The name of the ConfigMaps that one contender watches. The API server finds a name's watchers
@@ -90,7 +93,8 @@ impl Stage {
         stream::iter(&new)
             .for_each_concurrent(WRITERS, create)
             .await;
-        self.tenant.grant(&new, &[CONFIGMAPS], READ).await;
+        let kinds = [CONFIGMAPS, Kind::new(CUSTOM_GROUP, "v1", "*", "")];
+        self.tenant.grant(&new, &kinds, READ).await;
         self.namespaces.extend(new);
     }
 
@@ -113,14 +117,12 @@ impl Stage {
     /// Straight to the API server.
     pub async fn write(&self, lane: Lane, namespaces: &[String], number: usize) {
         let namespace = &namespaces[number % namespaces.len()];
-        // The salt keeps a later round's write from being a no-op.
-        let mark = format!("{MARK}{number:08}-{:08x}", fastrand::u32(..));
         self.writer
             .patch(
                 CONFIGMAPS,
                 namespace,
                 &lane.name(),
-                json!({"data": {"mark": mark}}),
+                json!({"data": {"mark": mark(number)}}),
             )
             .await;
     }
@@ -139,12 +141,35 @@ impl Stage {
             .await)
     }
 
+    pub async fn api_server_metrics(&self) -> Metrics {
+        Metrics(self.writer.get("/metrics").await.text())
+    }
+
     async fn create(&self, namespace: &str, name: &str) {
         let payload: String = std::iter::repeat_with(fastrand::alphanumeric)
             .take(self.options.object_size)
             .collect();
-        let object = json!({"metadata": {"name": name}, "data": {"payload": payload}});
+        let labels = json!({"shard": format!("{:03}", fastrand::usize(..SHARDS))});
+        let object =
+            json!({"metadata": {"name": name, "labels": labels}, "data": {"payload": payload}});
         self.writer.create(CONFIGMAPS, namespace, object).await;
+    }
+}
+
+/// In Prometheus's text format.
+pub struct Metrics(String);
+
+impl Metrics {
+    /// Of the series called `name` that have all of `labels`.
+    pub fn sum(&self, name: &str, labels: &[&str]) -> f64 {
+        let is_wanted = |series: &str| {
+            series.split('{').next() == Some(name) && labels.iter().all(|it| series.contains(it))
+        };
+        let samples = self.0.lines().filter_map(|line| line.rsplit_once(' '));
+        let wanted = samples.filter(|(series, _)| is_wanted(series));
+        wanted
+            .map(|(_, value)| value.parse::<f64>().expect("a number"))
+            .sum()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A watch that is read straight off its socket.
+//! Replies that are read straight off their socket.
 //!
 //! hyper's client grows a buffer for each connection and hands every chunk to another task. With a
 //! thousand watches that costs more than serving them does.
@@ -12,6 +12,8 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
+use crate::http2::{Fields, Session};
+
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
@@ -20,14 +22,21 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 * 1024]);
 }
 
-pub struct Watch {
+pub struct RawConnection {
     socket: Box<dyn Socket>,
-    /// `None` if the body simply runs to the connection's end.
-    chunks: Option<Chunks>,
+    framing: Framing,
 }
 
-impl Watch {
-    pub async fn open(mut socket: Box<dyn Socket>, request: &str) -> Self {
+enum Framing {
+    /// The body simply runs to the connection's end.
+    None,
+    Chunks(Chunks),
+    Http2(Session),
+}
+
+impl RawConnection {
+    /// Sends the one request that it will carry, and reads the head of the reply.
+    pub async fn http1(mut socket: Box<dyn Socket>, request: &str) -> Self {
         socket.write_all(request.as_bytes()).await.expect("send");
         socket.flush().await.expect("send");
         let mut head = String::new();
@@ -36,16 +45,34 @@ impl Watch {
             head.push(byte.to_ascii_lowercase().into());
         }
         assert!(head.starts_with("http/1.1 200"), "refused: {head}");
-        let chunked = head.contains("transfer-encoding: chunked");
-        Self {
-            socket,
-            chunks: chunked.then(Chunks::default),
+        let framing = match head.contains("transfer-encoding: chunked") {
+            true => Framing::Chunks(Chunks::default()),
+            false => Framing::None,
+        };
+        Self { socket, framing }
+    }
+
+    pub fn http2(socket: Box<dyn Socket>) -> Self {
+        let framing = Framing::Http2(Session::new());
+        Self { socket, framing }
+    }
+
+    /// Sends an HTTP/2 request, and reads up to the head of the reply. `take` gets what came with it.
+    pub async fn request(&mut self, fields: &Fields<'_>, mut take: impl FnMut(&[u8])) {
+        self.session().expect("HTTP/2").request(fields);
+        self.send_frames().await;
+        while self.session().is_some_and(|session| !session.is_answered) {
+            self.read(&mut take).await;
         }
     }
 
-    /// Whether the server has ended it in good order.
+    /// Whether the server has ended the reply in good order.
     pub fn has_ended(&self) -> bool {
-        self.chunks.as_ref().is_some_and(|chunks| chunks.ended)
+        match &self.framing {
+            Framing::None => false,
+            Framing::Chunks(chunks) => chunks.ended,
+            Framing::Http2(session) => session.has_ended,
+        }
     }
 
     /// Waits for more of the body, and hands it over in pieces.
@@ -54,15 +81,34 @@ impl Watch {
             BUFFER.with_borrow_mut(|buffer| {
                 let mut buffer = ReadBuf::new(buffer);
                 ready!(Pin::new(&mut self.socket).poll_read(cx, &mut buffer)).expect("read");
-                assert!(!buffer.filled().is_empty(), "the watch broke off");
-                match &mut self.chunks {
-                    Some(chunks) => chunks.decode(buffer.filled(), &mut take),
-                    None => take(buffer.filled()),
+                assert!(!buffer.filled().is_empty(), "the reply broke off");
+                match &mut self.framing {
+                    Framing::None => take(buffer.filled()),
+                    Framing::Chunks(chunks) => chunks.decode(buffer.filled(), &mut take),
+                    Framing::Http2(session) => session.decode(buffer.filled(), &mut take),
                 }
                 Poll::Ready(())
             })
         })
         .await;
+        self.send_frames().await;
+    }
+
+    fn session(&mut self) -> Option<&mut Session> {
+        match &mut self.framing {
+            Framing::Http2(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    async fn send_frames(&mut self) {
+        if let Framing::Http2(Session { unsent, .. }) = &mut self.framing
+            && !unsent.is_empty()
+        {
+            self.socket.write_all(unsent).await.expect("send");
+            self.socket.flush().await.expect("send");
+            unsent.clear();
+        }
     }
 }
 
