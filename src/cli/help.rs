@@ -64,6 +64,7 @@ const SHORT_HELP: &[ShortHelp] = &[
         example: "nsmux inject --image IMAGE --namespace ops --namespaces team-a,team-b \\\n    \
                   --admin-roles --stand-ins --admin-output admin.yaml vendor.yaml > install.yaml",
     },
+    whole("krm", "nsmux krm < resource-list.yaml"),
     ShortHelp {
         subcommand: "rbac",
         flags: Some(&[

@@ -8,6 +8,7 @@ mod dry_run;
 mod hook;
 mod inject;
 mod input;
+mod krm;
 mod namespaces;
 mod output;
 mod rbac;
@@ -28,6 +29,11 @@ pub enum Tool {
     Use(remember::Use),
     /// Add the sidecar to manifests, and turn their ClusterRoles into Roles
     Inject(inject::Inject),
+    /// Inject as a KRM function, for kustomize: a ResourceList in and out
+    ///
+    /// The keys under `data` of the functionConfig, a ConfigMap, are the flags of inject. Its
+    /// annotation config.kubernetes.io/function is `exec: {path: nsmux, args: [krm]}`.
+    Krm,
     /// Print the Roles and RoleBindings that a set needs
     Rbac(rbac::Rbac),
     /// Show your rights; given --resources or manifests, show what is missing, and exit 1 if any
@@ -50,6 +56,7 @@ impl Tool {
             Self::Namespaces(namespaces) => namespaces.run().await?,
             Self::Use(remember) => remember.run().await?,
             Self::Inject(inject) => inject.run(root)?,
+            Self::Krm => krm::run(root)?,
             Self::Rbac(rbac) => rbac.run()?,
             Self::Check(check) => return check.run().await.map(Exit::Code),
             Self::Status(status) => status.run().await?,

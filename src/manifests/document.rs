@@ -12,16 +12,26 @@ pub type Mapping = Map<String, Value>;
 
 /// Where in the input something stands.
 #[derive(Clone, Debug)]
-pub struct Place {
-    pub file: String,
-    pub document: usize,
-    pub line: usize,
+pub enum Place {
+    File {
+        file: String,
+        document: usize,
+        line: usize,
+    },
+    /// Of a ResourceList, whose lines no user sees.
+    Item(usize),
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, document, line) = (&self.file, self.document, self.line);
-        write!(f, "{file}: document {document}, line {line}")
+        match self {
+            Self::File {
+                file,
+                document,
+                line,
+            } => write!(f, "{file}: document {document}, line {line}"),
+            Self::Item(number) => write!(f, "item {number}"),
+        }
     }
 }
 
@@ -32,6 +42,8 @@ pub struct Document {
     /// The YAML that it was read from. Until an edit, this is what we write.
     source: Option<String>,
     edited: bool,
+    /// Annotations that belong to this very object, and that no rewrite may see or copy.
+    set_aside: Mapping,
 }
 
 impl Document {
@@ -41,6 +53,7 @@ impl Document {
             object,
             source,
             edited: false,
+            set_aside: Mapping::new(),
         }
     }
 
@@ -50,6 +63,7 @@ impl Document {
             object: Mapping::new(),
             source: None,
             edited: true,
+            set_aside: Mapping::new(),
         };
         document
             .with("apiVersion", api_version.into())
@@ -122,6 +136,24 @@ impl Document {
         let parent = mapping(self.edit(), parents);
         let set = parent.map(|parent| drop(parent.insert((*key).into(), value.into())));
         set.map_err(|why| self.error(why))
+    }
+
+    pub(super) fn set_aside_annotations(&mut self, is_chosen: impl Fn(&str) -> bool) {
+        let Some(Value::Object(metadata)) = self.object.get_mut("metadata") else {
+            return;
+        };
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            let all = std::mem::take(annotations).into_iter();
+            (self.set_aside, *annotations) = all.partition(|(key, _)| is_chosen(key));
+            if annotations.is_empty() {
+                metadata.shift_remove("annotations");
+            }
+        }
+    }
+
+    pub(super) fn restore_annotations(&mut self) -> anyhow::Result<()> {
+        let mut annotations = std::mem::take(&mut self.set_aside).into_iter();
+        annotations.try_for_each(|(key, value)| self.set(&["metadata", "annotations", &key], value))
     }
 
     pub fn object(&self) -> &Mapping {

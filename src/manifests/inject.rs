@@ -1,5 +1,6 @@
-//! From a cluster-wide install to one that needs only Roles.
+//! From a cluster-wide install to one for a tenant, and the part of it that needs an administrator.
 
+use clap::ValueEnum;
 use indexmap::IndexMap;
 use serde_json::json;
 
@@ -40,6 +41,27 @@ pub struct Injected {
     pub for_user: Vec<Document>,
     pub for_admin: Vec<Document>,
     pub report: Report,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Part {
+    /// What a tenant may apply
+    Tenant,
+    /// What needs an administrator
+    Admin,
+    /// Both, for someone who may apply both
+    All,
+}
+
+impl Injected {
+    /// The objects of a part, by default the tenant's, and then the others.
+    pub fn choose(self, part: Option<Part>) -> (Vec<Document>, Vec<Document>) {
+        match part {
+            None | Some(Part::Tenant) => (self.for_user, self.for_admin),
+            Some(Part::Admin) => (self.for_admin, self.for_user),
+            Some(Part::All) => ([self.for_admin, self.for_user].concat(), Vec::new()),
+        }
+    }
 }
 
 /// What the steps of one run share.

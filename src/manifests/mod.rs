@@ -9,8 +9,11 @@ mod pods;
 mod policy;
 mod rbac;
 mod read;
+mod renames;
 mod report;
+mod resource_list;
 mod roles;
+mod sections;
 mod sidecar;
 mod webhooks;
 mod workload;
@@ -19,7 +22,7 @@ mod workload;
 mod tests;
 
 pub use document::{Document, write};
-pub use inject::{Admin, Injection};
+pub use inject::{Admin, Injected, Injection, Part};
 pub use install::HOME_LABEL;
 pub use kinds::is_definition;
 pub use rbac::Grantee;
@@ -27,7 +30,9 @@ pub use read::Reader;
 #[cfg(test)]
 use read::read;
 pub use report::Next;
+pub use resource_list::ResourceList;
 pub use roles::{Request, roles_for_resources, roles_from_manifests};
+pub use sections::Severity;
 pub use sidecar::{DROPPED_VARIABLE, Quantities, Resources, Sidecar};
 pub use workload::sample_pod;
 

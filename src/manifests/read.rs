@@ -21,6 +21,19 @@ pub struct Reader {
 impl Reader {
     /// Reads a YAML stream or a run of JSON objects. A `List` gives its items.
     pub fn read(&mut self, file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
+        let mut documents = Vec::new();
+        for (place, root) in self.roots(file, text)? {
+            add(&mut documents, &place, root)?;
+        }
+        Ok(documents)
+    }
+
+    /// The same, with each `List` left whole.
+    pub(super) fn roots(
+        &mut self,
+        file: &str,
+        text: &str,
+    ) -> anyhow::Result<Vec<(Place, Document)>> {
         let text = self.skip_helm_pulls(file, text);
         let parsed = yaml::read(&text, &mut self.budget);
         let failure = |number, error: &yaml::Error| {
@@ -34,12 +47,9 @@ impl Reader {
         for (number, yaml::Document { root, source }) in (1..).zip(parsed.into_iter().flatten()) {
             let value = root.to_json().map_err(|error| failure(number, &error))?;
             let source = source.map(|text| text.lines().flat_map(|line| [line, "\n"]).collect());
-            add(
-                &mut documents,
-                &place(file, number, root.line),
-                value,
-                source,
-            )?;
+            let place = place(file, number, root.line);
+            let root = object(&place, value, source)?;
+            documents.push((place, root));
         }
         Ok(documents)
     }
@@ -75,12 +85,7 @@ pub fn read(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
     Reader::default().read(file, text)
 }
 
-fn add(
-    documents: &mut Vec<Document>,
-    place: &Place,
-    value: Value,
-    source: Option<String>,
-) -> anyhow::Result<()> {
+pub fn object(place: &Place, value: Value, source: Option<String>) -> anyhow::Result<Document> {
     let Value::Object(object) = value else {
         bail!("{place}: expected a Kubernetes object, with apiVersion and kind");
     };
@@ -90,6 +95,11 @@ fn add(
             bail!("{place}: the object has no {key}");
         }
     }
+    Ok(document)
+}
+
+/// Adds an object, or the items of a list.
+pub fn add(documents: &mut Vec<Document>, place: &Place, document: Document) -> anyhow::Result<()> {
     if let Some(item_kind) = document.kind().strip_suffix("List")
         && (item_kind.is_empty() || document.get(&["items"]).is_some())
     {
@@ -100,7 +110,7 @@ fn add(
                 item.entry("apiVersion").or_insert(api_version.into());
                 item.entry("kind").or_insert(item_kind.into());
             }
-            add(documents, place, item, None)?;
+            add(documents, place, object(place, item, None)?)?;
         }
         return Ok(());
     }
@@ -115,7 +125,7 @@ fn add(
 }
 
 fn place(file: &str, document: usize, line: usize) -> Place {
-    Place {
+    Place::File {
         file: file.into(),
         document,
         line,

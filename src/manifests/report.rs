@@ -14,6 +14,7 @@ use super::{
         self, Grantee, Remainder, Rights, StandIn,
         audit::{self, Entries},
     },
+    sections::{Section, Text},
     webhooks,
 };
 
@@ -42,12 +43,17 @@ pub struct Report {
 /// How many objects there are of each kind.
 type Tally = IndexMap<String, usize>;
 
-/// What the user does next. Both are ready for a shell.
+/// What the user does next. The texts are ready for a shell.
+#[derive(Clone, Copy)]
 pub enum Next<'a> {
     /// Hands this file to an administrator.
     Apply(&'a str),
     /// Runs this command, which makes such a file.
     Rerun(&'a str),
+    /// Has an administrator apply the output for their part.
+    ApplyPart,
+    /// Gives the function a part.
+    ChoosePart,
 }
 
 impl Report {
@@ -210,12 +216,20 @@ impl Report {
 
     /// Empty if Roles grant everything, and there is nothing else to say.
     pub fn text(&self, next: Next) -> String {
+        let sections = self.sections(next).into_iter();
+        Vec::from_iter(sections.map(|section| section.text + "\n")).join("\n")
+    }
+
+    pub fn sections(&self, next: Next) -> Vec<Section> {
         let mut text = Text::default();
         let mut first = |what: &str| text.heading(format!("{what}: {}.", tally(&self.for_admin)));
         match next {
             _ if self.for_admin.is_empty() => {}
             Next::Apply(file) => first(&format!("An administrator first applies {file}")),
-            Next::Rerun(_) => first("The output has objects that need an administrator"),
+            Next::ApplyPart => first("An administrator first applies the admin part"),
+            Next::Rerun(_) | Next::ChoosePart => {
+                first("The output has objects that need an administrator");
+            }
         }
         let namespaces = &self.namespaces;
         text.entries(
@@ -239,22 +253,45 @@ impl Report {
             "The sidecar answers these lists and watches itself:",
             &self.stand_ins,
         );
-        text.entries("Will not work, as these rights are dropped:", &self.dropped);
+        text.warning(|text| {
+            text.entries("Will not work, as these rights are dropped:", &self.dropped);
+        });
         text.list(
             "Taken to be namespaced; if one is not, add its CRD to the input:",
             (!self.guessed.is_empty())
                 .then(|| join(&self.guessed))
                 .as_slice(),
         );
-        text.list("Notes:", &self.notes);
-        if text.lines.is_empty() {
-            return String::new();
+        text.warning(|text| text.list("Notes:", &self.notes));
+        if text.sections.is_empty() {
+            return Vec::new();
         }
+        self.advise(&mut text, next);
+        let mut head = Text::default();
+        let roles = format!("Its Roles apply in the tenant's namespaces: {namespaces}.");
+        head.section([self.title.clone(), roles]);
+        head.heading(format!("You apply: {}.", tally(&self.for_user)));
+        head.sections.extend(text.sections);
+        head.sections
+    }
+
+    fn advise(&self, text: &mut Text, next: Next) {
+        let has_admin = !self.for_admin.is_empty();
         match next {
-            Next::Apply(file) if !self.for_admin.is_empty() => {
-                text.list("The administrator runs:", &[self.apply_command(file)]);
+            Next::Apply(file) if has_admin => {
+                // Server-side, because many CRDs are too large for a client-side apply's annotation.
+                let apply = format!("kubectl apply --server-side -f {file}");
+                let commands = Vec::from_iter([apply].into_iter().chain(self.prune_command()));
+                text.list("The administrator runs:", &[commands.join(" && ")]);
             }
-            Next::Rerun(command) if !self.for_admin.is_empty() || self.drops_rules() => {
+            Next::ApplyPart if has_admin => text.list(
+                "Unless a GitOps tool prunes that part, the administrator then runs:",
+                &self.prune_command(),
+            ),
+            Next::ChoosePart if has_admin || self.drops_rules() => text.heading(
+                "To leave the rest to an administrator, build once with part: admin, and once with part: tenant.".into(),
+            ),
+            Next::Rerun(command) if has_admin || self.drops_rules() => {
                 text.list(
                     "To leave the rest to an administrator, run:",
                     &[command.to_owned()],
@@ -262,31 +299,11 @@ impl Report {
             }
             _ => {}
         }
-        let head = [
-            self.title.clone(),
-            format!("Its Roles apply in the tenant's namespaces: {namespaces}."),
-            String::new(),
-            format!("You apply: {}.", tally(&self.for_user)),
-        ];
-        // The report also stands in a YAML comment, which a line break in a name would end.
-        let breaks = |c: char| {
-            c.is_control()
-                || matches!(
-                    c,
-                    '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-                )
-        };
-        (head.into_iter().chain(text.lines))
-            .map(|line| line.replace(breaks, " ") + "\n")
-            .collect()
     }
 
-    /// Server-side, because many CRDs are too large for the annotation of a client-side apply.
-    fn apply_command(&self, file: &str) -> String {
-        let apply = format!("kubectl apply --server-side -f {file}");
-        let Some(leftovers) = &self.leftovers else {
-            return apply;
-        };
+    /// Deletes the rights that an earlier run granted.
+    fn prune_command(&self) -> Option<String> {
+        let leftovers = self.leftovers.as_ref()?;
         let mut kinds = vec!["clusterroles", "clusterrolebindings"];
         if self.moves_roles {
             kinds.extend(["roles", "rolebindings"]);
@@ -297,42 +314,8 @@ impl Report {
                 "validatingadmissionpolicybindings",
             ]);
         }
-        format!(
-            "{apply} && kubectl delete {} -A -l '{leftovers}'",
-            kinds.join(",")
-        )
-    }
-}
-
-#[derive(Default)]
-struct Text {
-    lines: Vec<String>,
-}
-
-impl Text {
-    fn heading(&mut self, heading: String) {
-        self.lines.extend([String::new(), heading]);
-    }
-
-    fn list<'a>(&mut self, heading: &str, lines: impl IntoIterator<Item = &'a String>) {
-        let lines: Vec<String> = lines.into_iter().map(|line| format!("  {line}")).collect();
-        if !lines.is_empty() {
-            self.heading(heading.into());
-            self.lines.extend(lines);
-        }
-    }
-
-    fn entries(&mut self, heading: &str, entries: &Entries) {
-        let mut alike: IndexMap<&[String], Vec<&str>> = IndexMap::new();
-        for (holder, rights) in entries {
-            alike.entry(rights).or_default().push(holder);
-        }
-        let mut lines = Vec::new();
-        for (rights, holders) in alike {
-            lines.push(holders.join("; "));
-            lines.extend(rights.iter().map(|right| format!("  {right}")));
-        }
-        self.list(heading, &lines);
+        let kinds = kinds.join(",");
+        Some(format!("kubectl delete {kinds} -A -l '{leftovers}'"))
     }
 }
 

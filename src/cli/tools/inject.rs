@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     config::{self, Fallback, Settings},
-    manifests::{self, Admin, Document, Injection, Next, Quantities, Resources, Sidecar},
+    manifests::{
+        self, Admin, Document, Injected, Injection, Next, Part, Quantities, Resources, Sidecar,
+    },
 };
 
 /// The image that was built with this binary. Only `release/compile` knows one.
@@ -29,15 +31,19 @@ pub struct Inject {
     image: String,
 
     /// Move what needs an administrator, such as CRDs, into this file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "administrator")]
     admin_output: Option<PathBuf>,
 
-    /// Move the Roles into that file too, and all objects in namespaces that are not yours
-    #[arg(long, requires = "admin_output")]
+    /// Split as --admin-output does, write no file, and print this part
+    #[arg(long, group = "administrator")]
+    pub part: Option<Part>,
+
+    /// Leave the Roles to the administrator too, and all objects in namespaces that are not yours
+    #[arg(long, requires = "administrator")]
     admin_roles: bool,
 
-    /// Put no ValidatingAdmissionPolicy into that file, for clusters before 1.30
-    #[arg(long, requires = "admin_output")]
+    /// Give the administrator no ValidatingAdmissionPolicy, for clusters before 1.30
+    #[arg(long, requires = "administrator")]
     no_policies: bool,
 
     /// Let the sidecar answer for the cluster-scoped kinds that a program only reads
@@ -78,7 +84,6 @@ pub struct Inject {
 
 impl Inject {
     pub fn run(self, root: Command) -> anyhow::Result<()> {
-        check_serve_args(&self.serve_args, root)?;
         if let Some(path) = &self.admin_output
             && self.manifests.includes(path)
         {
@@ -87,44 +92,68 @@ impl Inject {
                 path.display()
             );
         }
+        let injected = self.inject(root, || self.manifests.read())?;
+        let report = match (&self.admin_output, self.part) {
+            (Some(path), _) => {
+                (injected.report).text(Next::Apply(&quoted(&path.to_string_lossy())))
+            }
+            (None, Some(_)) => injected.report.text(Next::ApplyPart),
+            (None, None) => {
+                (injected.report).text(Next::Rerun(&with_administrator(self.stand_ins)))
+            }
+        };
+        output::print_report(&report);
+        self.enforce_strict(&injected)?;
+        let (chosen, for_admin) = injected.choose(self.part);
+        let yaml = match self.part {
+            Some(Part::Admin | Part::All) => under_report(&report, &chosen)?,
+            Some(Part::Tenant) | None => manifests::write(&chosen)?,
+        };
+        if let Some(path) = &self.admin_output {
+            write_admin_output(path, &report, &for_admin)?;
+        }
+        output::print(yaml)
+    }
+
+    /// Calls `read` only once the settings are known to be good, since it may wait for a pipe.
+    pub fn inject(
+        &self,
+        root: Command,
+        read: impl FnOnce() -> anyhow::Result<Vec<Document>>,
+    ) -> anyhow::Result<Injected> {
+        check_serve_args(&self.serve_args, root)?;
         let home = self.manifests.namespace.as_deref();
         let settings = Settings::load(&self.config, &Fallback::from_env(home))?;
-        let documents = self.manifests.read()?;
+        let has_admin = self.admin_output.is_some() || self.part.is_some();
         let injection = Injection {
             settings: &settings,
             home,
             sidecar: Sidecar {
-                image: self.image,
+                image: self.image.clone(),
                 native: !self.ordinary_container,
                 port: self.port,
-                serve_args: self.serve_args,
+                serve_args: self.serve_args.clone(),
                 resources: Resources {
-                    requests: self.sidecar_requests,
-                    limits: self.sidecar_limits,
+                    requests: self.sidecar_requests.clone(),
+                    limits: self.sidecar_limits.clone(),
                 },
                 openshift: self.openshift,
             },
-            admin: self.admin_output.is_some().then_some(Admin {
+            admin: has_admin.then_some(Admin {
                 roles: self.admin_roles,
                 policies: !self.no_policies && !self.ordinary_container,
             }),
             stand_ins: self.stand_ins,
         };
-        let injected = injection.run(documents)?;
-        let report = match &self.admin_output {
-            Some(path) => (injected.report).text(Next::Apply(&quoted(&path.to_string_lossy()))),
-            None => (injected.report).text(Next::Rerun(&with_administrator(self.stand_ins))),
-        };
-        let yaml = manifests::write(&injected.for_user)?;
-        output::print_notes((!report.is_empty()).then(|| report.trim_end().to_owned()));
+        injection.run(read()?)
+    }
+
+    pub fn enforce_strict(&self, injected: &Injected) -> anyhow::Result<()> {
         ensure!(
             !(self.strict && injected.report.drops_rules()),
             "--strict: rules are dropped, so nothing was written"
         );
-        if let Some(path) = &self.admin_output {
-            write_admin_output(path, &report, &injected.for_admin)?;
-        }
-        output::print(yaml)
+        Ok(())
     }
 }
 
@@ -157,35 +186,28 @@ fn check_serve_args(args: &[String], root: Command) -> anyhow::Result<()> {
     let serve = ["nsmux", "serve", "--tls"].into_iter();
     match root.try_get_matches_from(serve.chain(args.iter().map(String::as_str))) {
         Ok(_) => Ok(()),
-        Err(error) => {
-            let message = error.to_string();
-            let reason = message.lines().next().unwrap_or_default();
-            Err(anyhow!(
-                "--serve-arg: {}",
-                reason.trim_start_matches("error: ")
-            ))
-        }
+        Err(error) => Err(anyhow!("--serve-arg: {}", output::reason(&error))),
     }
+}
+
+/// The documents, after the report as a comment. Empty if there are none.
+fn under_report(report: &str, documents: &[Document]) -> anyhow::Result<String> {
+    let lines = report.lines().filter(|_| !documents.is_empty());
+    let comment = lines.map(|line| format!("# {line}").trim_end().to_owned() + "\n");
+    Ok(String::from_iter(comment) + &manifests::write(documents)?)
 }
 
 fn write_admin_output(path: &Path, report: &str, documents: &[Document]) -> anyhow::Result<()> {
     let name = path.display();
-    let mut text = String::new();
-    if !documents.is_empty() {
-        text.extend(
-            report
-                .lines()
-                .map(|line| format!("# {line}").trim_end().to_owned() + "\n"),
-        );
-        text += &manifests::write(documents)?;
-    } else if path.exists() {
+    if documents.is_empty() && path.exists() {
         // A second run finds nothing left to move, and must not wipe out what the first one moved.
         output::print_notes([format!(
             "nothing needs an administrator; {name} is left as it was"
         )]);
         return Ok(());
-    } else {
+    } else if documents.is_empty() {
         output::print_notes([format!("nothing needs an administrator; {name} is empty")]);
     }
-    fs::write(path, text).with_context(|| format!("cannot write {name}"))
+    fs::write(path, under_report(report, documents)?)
+        .with_context(|| format!("cannot write {name}"))
 }

@@ -32,21 +32,19 @@ impl Manifests {
         let mut reader = Reader::default();
         let mut documents = Vec::new();
         if self.files.is_empty() {
-            ensure!(
-                !io::stdin().is_terminal(),
-                "name a file of manifests, or pipe them in"
-            );
-            documents = read_stdin(&mut reader)?;
+            let text = stdin("name a file of manifests, or pipe them in")?;
+            documents = reader.read("stdin", &text)?;
         }
         for path in &self.files {
             if path == Path::new("-") {
-                documents.extend(read_stdin(&mut reader)?);
+                documents.extend(reader.read("stdin", &read_stdin()?)?);
                 continue;
             }
             let unreadable = |path: &Path| format!("cannot read {}", path.display());
             for file in files_at(path).with_context(|| unreadable(path))? {
                 let bytes = fs::read(&file).with_context(|| unreadable(&file))?;
-                documents.extend(parse(&mut reader, &file.display().to_string(), &bytes)?);
+                let name = file.display().to_string();
+                documents.extend(reader.read(&name, &decode(&name, &bytes)?)?);
             }
         }
         output::print_notes(reader.notes);
@@ -67,15 +65,20 @@ impl Manifests {
     }
 }
 
-fn read_stdin(reader: &mut Reader) -> anyhow::Result<Vec<Document>> {
-    let mut bytes = Vec::new();
-    (io::stdin().read_to_end(&mut bytes)).context("cannot read standard input")?;
-    parse(reader, "stdin", &bytes)
+/// `advice` is for someone at a terminal, who would otherwise see nothing happen.
+pub fn stdin(advice: &str) -> anyhow::Result<String> {
+    ensure!(!io::stdin().is_terminal(), "{advice}");
+    read_stdin()
 }
 
-fn parse(reader: &mut Reader, name: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
-    let text = text::decode(bytes).map_err(|why| anyhow!("{name}: {why}"))?;
-    reader.read(name, &text)
+fn read_stdin() -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    (io::stdin().read_to_end(&mut bytes)).context("cannot read standard input")?;
+    decode("stdin", &bytes)
+}
+
+fn decode(name: &str, bytes: &[u8]) -> anyhow::Result<String> {
+    text::decode(bytes).map_err(|why| anyhow!("{name}: {why}"))
 }
 
 /// A folder stands for the manifests directly in it, as it does for kubectl.

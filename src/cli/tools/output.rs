@@ -35,6 +35,18 @@ pub fn print_notes(notes: impl IntoIterator<Item = String>) {
     }
 }
 
+pub fn print_report(report: &str) {
+    print_notes((!report.is_empty()).then(|| report.trim_end().to_owned()));
+}
+
+/// What clap has against some arguments, without its advice on usage.
+pub fn reason(error: &clap::Error) -> String {
+    let message = error.to_string();
+    let lines = message.lines().take_while(|line| !line.is_empty());
+    let reason = Vec::from_iter(lines.map(str::trim)).join(" ");
+    reason.trim_start_matches("error: ").into()
+}
+
 /// As one word for a shell.
 pub fn quoted(text: &str) -> String {
     if !text.is_empty()

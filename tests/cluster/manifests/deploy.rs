@@ -89,7 +89,9 @@ async fn every_example_passes_a_server_side_dry_run_under_restricted_pod_securit
     ];
     for folder in ["deploy/plain", "deploy/olm", "deploy/prometheus"] {
         let files = std::fs::read_dir(repository(folder)).unwrap();
-        examples.extend(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
+        let files = files.map(|file| file.unwrap().path());
+        let files = files.filter(|file| !file.ends_with("kustomization.yaml"));
+        examples.extend(files.map(|file| std::fs::read_to_string(file).unwrap()));
     }
     let kubeconfig = cluster.admin_kubeconfig();
     let dry_run = "apply --dry-run=server --validate=strict --warnings-as-errors";

@@ -1,81 +1,18 @@
-//! `inject`, `rbac`, `check`, `status`, `completions` and the examples in deploy/.
+//! `inject`, `krm`, `rbac`, `check`, `status`, `completions` and the examples in deploy/.
 
 mod check;
+mod commands;
 mod deploy;
 mod inject;
 mod installs;
 mod isolation;
+mod krm;
 mod status;
 mod tenant;
 
-use std::path::{Path, PathBuf};
-
-use serde_json::Value;
-
-use crate::support::*;
-
-fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-fn read(path: &str) -> String {
-    std::fs::read_to_string(repository(path)).unwrap()
-}
-
-/// Runs nsmux with space-separated arguments.
-async fn nsmux(args: &str, input: impl AsRef<[u8]>) -> Output {
-    let mut command = Nsmux::command();
-    command
-        .args(args.split_whitespace())
-        .current_dir(repository(""));
-    Process::spawn_with_input(&mut command, input)
-        .output()
-        .await
-}
-
-/// Runs kubectl with space-separated arguments, on manifests.
-async fn kubectl_on(kubeconfig: &Path, args: &str, manifests: &str) -> Output {
-    let mut command = kubectl(kubeconfig, args.split(' ').chain(["-f", "-"]));
-    Process::spawn_with_input(&mut command, manifests)
-        .output()
-        .await
-}
-
-/// The objects as kubectl reads them.
-async fn as_kubectl_reads(cluster: &Cluster, manifests: &str) -> Vec<Value> {
-    let print = "annotate --local --output=json absent-";
-    let json = kubectl_on(&cluster.admin_kubeconfig(), print, manifests)
-        .await
-        .ok();
-    let objects = serde_json::Deserializer::from_str(&json).into_iter();
-    objects.map(Result::unwrap).collect()
-}
-
-/// Starts nsmux as the kubelet would start the sidecar, though on this machine's ports and folders.
-async fn serve_as_sidecar(cluster: &Cluster, manifests: &str, account: &Account) -> Nsmux {
-    let objects = as_kubectl_reads(cluster, manifests).await;
-    let workload = objects
-        .iter()
-        .find(|one| one["kind"] == "Deployment")
-        .unwrap();
-    let sidecar = &workload["spec"]["template"]["spec"]["initContainers"][0];
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let args = sidecar["args"].as_array().unwrap().iter().map(text);
-    let is_local =
-        |arg: &String| arg == "serve" || arg.contains("listen=") || arg.starts_with("--state-dir");
-    let mut builder = Nsmux::builder(account.kubeconfig()).args(args.filter(|arg| !is_local(arg)));
-    for variable in sidecar["env"].as_array().unwrap() {
-        builder = builder.env(text(&variable["name"]), text(&variable["value"]));
-    }
-    builder.start().await
-}
-
-#[track_caller]
-fn assert_fails_saying(output: &Output, expected: &str) {
-    assert!(!output.status.success(), "{output:?}");
-    assert!(output.stderr.contains(expected), "{output:?}");
-    assert_eq!(output.stdout, "");
-}
+use commands::{
+    as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, read, repository, serve_as_sidecar,
+};
 
 /// The table with single spaces between its cells.
 fn cells(table: &str) -> Vec<String> {

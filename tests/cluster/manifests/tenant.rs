@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use super::{kubectl_on, nsmux};
+use serde_json::Value;
+
+use super::commands::{kubectl_on, nsmux};
 use crate::support::*;
 
 pub struct Tenant {
@@ -22,14 +24,8 @@ impl Tenant {
     pub async fn new(cluster: &Cluster) -> Self {
         let [home, a, b] = cluster.namespaces(["home", "a", "b"]).await;
         let user = cluster.account().await;
-        // Without a controller manager, `admin` itself is empty.
-        let mut rules = Vec::new();
-        for part in ["view", "edit", "admin"] {
-            let path = CLUSTER_ROLES.object("", &format!("system:aggregate-to-{part}"));
-            let role = cluster.admin().get(&path).await.ok();
-            rules.extend_from_slice(role["rules"].as_array().unwrap());
-        }
-        user.grant_rules(&[&home, &a, &b], rules.into()).await;
+        user.grant_rules(&[&home, &a, &b], rules_of_admin(cluster).await)
+            .await;
         Self {
             cluster: cluster.clone(),
             user,
@@ -103,4 +99,15 @@ impl Tenant {
 
 pub fn has_policies(cluster: &Cluster) -> bool {
     cluster.minor() >= 30
+}
+
+/// Without a controller manager, `admin` itself is empty.
+pub async fn rules_of_admin(cluster: &Cluster) -> Value {
+    let mut rules = Vec::new();
+    for part in ["view", "edit", "admin"] {
+        let path = CLUSTER_ROLES.object("", &format!("system:aggregate-to-{part}"));
+        let role = cluster.admin().get(&path).await.ok();
+        rules.extend_from_slice(role["rules"].as_array().unwrap());
+    }
+    rules.into()
 }

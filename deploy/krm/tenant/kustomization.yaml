@@ -1,0 +1,5 @@
+# What the tenant applies.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../plain]
+transformers: [../function]
