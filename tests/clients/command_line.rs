@@ -143,6 +143,17 @@ async fn helm_lists_the_releases_of_all_namespaces() {
     assert_refused(helm(stage.account.kubeconfig(), &["list", "-A"]).await);
     let printed = helm(nsmux.kubeconfig(), &["list", "-A"]).await.ok();
     assert!(shows_the_set(&stage, &printed, "release-"), "{printed}");
+
+    // Releases are Secrets, which a role such as `view` does not show.
+    stage.account.revoke(&stage.b).await;
+    let refused = helm(nsmux.kubeconfig(), &["list", "-A"]).await;
+    assert!(
+        refused.stderr.contains("--on-forbidden skip"),
+        "{refused:?}"
+    );
+    let skipping = stage.nsmux(&["--on-forbidden=skip"]).await;
+    let printed = helm(skipping.kubeconfig(), &["list", "-A", "--short"]).await;
+    assert_eq!(printed.ok(), format!("release-{}\n", stage.a));
 }
 
 /// k9s on the screen of a tmux server of its own.

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, convert::Infallible, fs, path::Path, process::Command};
 
+use bytes::Bytes;
+use http_body_util::Full;
 use hyper::{Response, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
@@ -32,7 +34,8 @@ fn pod(stage: &Stage, program: &str, nsmux: Option<&Nsmux>) -> Command {
 }
 
 /// Stands in for a pod's container: answers every request with `body`, on a loopback port.
-async fn backend(body: String) -> u16 {
+pub async fn backend(body: impl Into<Bytes>) -> u16 {
+    let body = Full::new(body.into());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
@@ -61,7 +64,7 @@ fn write_json(folder: &Path, name: &str, content: &Value) -> String {
 }
 
 async fn run_pod(stage: &Stage, namespace: &str, name: &str) {
-    let port = backend("answer 42\n".into()).await;
+    let port = backend("answer 42\n").await;
     let container = json!({"name": "app", "image": "app", "ports": [{"containerPort": port}]});
     let pod = json!({"metadata": {"name": name}, "spec": {"containers": [container]}});
     let admin = stage.cluster.admin();

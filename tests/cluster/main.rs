@@ -9,6 +9,7 @@ mod differential;
 mod faults;
 mod local;
 mod manifests;
+mod manual;
 mod merging;
 mod process;
 mod sets;

@@ -3,6 +3,8 @@
 //! Run `tests/pod/install.sh` once, then `cargo test --test pod`, both as root on Linux.
 //! With `DEBUG_IMAGE=1` the image holds the debug binary, which saves the release build.
 
+#[path = "../clients/page.rs"]
+mod page;
 #[path = "../support/mod.rs"]
 mod support;
 

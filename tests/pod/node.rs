@@ -87,13 +87,27 @@ impl Node {
 
     /// As `admin`, or as `deployer`, who has no rights until a test gives it Roles.
     pub fn kubectl(&self, user: &str, args: &[&str]) -> Command {
+        let mut command = self.as_user(user);
+        command.arg(&self.kubectl).args(args);
+        command
+    }
+
+    /// A line of shell as that user, with kubectl and nsmux on the `PATH`.
+    pub fn shell(&self, user: &str, line: &str) -> Command {
+        let [kubectl, nsmux] =
+            [&self.kubectl, Nsmux::binary()].map(|it| it.parent().unwrap().display());
+        let mut command = self.as_user(user);
+        command.args(["bash", "-euo", "pipefail", "-c", line]);
+        command.env("PATH", format!("{nsmux}:{kubectl}:/usr/bin:/bin"));
+        command
+    }
+
+    fn as_user(&self, user: &str) -> Command {
         let mut command = self.enter("--net");
         command
-            .arg(&self.kubectl)
             .env("KUBECONFIG", self.folder.join(format!("{user}.kubeconfig")))
             .env("KUBECACHEDIR", self.folder.join("kubectl-cache"))
-            .env("NO_PROXY", "*")
-            .args(args);
+            .env("NO_PROXY", "*");
         command
     }
 

@@ -21,12 +21,12 @@ pub struct Tenant {
 impl Tenant {
     /// Each namespace starts with a ConfigMap `first`. Pods must pass the given Pod Security level.
     pub async fn new(name: &str, level: &str) -> Self {
-        Self::holding(("Role", "deployer"), name, level).await
+        Self::holding(("Role", "deployer"), namespaces_for(name), level).await
     }
 
     /// The same with only the built-in role `admin`, which may not grant most operators' rights.
-    pub async fn admin(name: &str) -> Self {
-        let tenant = Self::holding(("ClusterRole", "admin"), name, "baseline").await;
+    pub async fn admin(namespaces: [String; 4]) -> Self {
+        let tenant = Self::holding(("ClusterRole", "admin"), namespaces, "baseline").await;
         let can_i = ["auth", "can-i", "create", "deployments", "--as=deployer"];
         until("admin to be aggregated", async || {
             tenant.kubectl(&can_i).await.status.success()
@@ -35,8 +35,12 @@ impl Tenant {
         tenant
     }
 
-    async fn holding((role_kind, role): (&str, &str), name: &str, level: &str) -> Self {
-        let [home, a, b, outside] = ["home", "a", "b", "c"].map(|end| format!("{name}-{end}"));
+    async fn holding(
+        (role_kind, role): (&str, &str),
+        namespaces: [String; 4],
+        level: &str,
+    ) -> Self {
+        let [home, a, b, outside] = namespaces;
         let mut objects = Vec::new();
         for namespace in [&home, &a, &b, &outside] {
             let labels = json!({"pod-security.kubernetes.io/enforce": level});
@@ -170,6 +174,11 @@ impl Drop for Tenant {
             }
         }
     }
+}
+
+/// The home, the set, and one outside.
+pub fn namespaces_for(name: &str) -> [String; 4] {
+    ["home", "a", "b", "c"].map(|end| format!("{name}-{end}"))
 }
 
 fn config_map(namespace: &str, name: &str) -> Value {

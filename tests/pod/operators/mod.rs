@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     node::{IMAGE, finish, script},
     support::{Nsmux, Process, assets, run, scratch, unique},
-    tenant::Tenant,
+    tenant::{Tenant, namespaces_for},
 };
 
 /// These programs are built without optimizing, and several start at once.
@@ -40,8 +40,12 @@ struct Operator {
 
 impl Operator {
     async fn new(name: &'static str) -> Self {
+        Self::within(namespaces_for(name), name).await
+    }
+
+    async fn within(namespaces: [String; 4], name: &'static str) -> Self {
         let folder = built(name).await;
-        let tenant = Tenant::admin(name).await;
+        let tenant = Tenant::admin(namespaces).await;
         tenant.node.import(&folder.join("image.tar")).await;
         let module = folder.join("module");
         Self {
@@ -104,13 +108,17 @@ impl Operator {
         )
     }
 
-    /// One `inject`, one file for the administrator, one `kubectl apply`. Only the image differs
-    /// from the vendor's, since the node has no registry.
-    async fn install(&self, manifests: &str, vendors_image: &str) {
+    /// Only the image differs from the vendor's, since the node has no registry.
+    fn with_local_image(&self, manifests: &str, vendors_image: &str) -> String {
         assert!(manifests.contains(vendors_image), "no {vendors_image}");
-        let manifests = manifests
+        manifests
             .replace(vendors_image, &format!("localhost/{}:test", self.name))
-            .replace("imagePullPolicy: Always", "imagePullPolicy: Never");
+            .replace("imagePullPolicy: Always", "imagePullPolicy: Never")
+    }
+
+    /// One `inject`, one file for the administrator, one `kubectl apply`.
+    async fn install(&self, manifests: &str, vendors_image: &str) {
+        let manifests = self.with_local_image(manifests, vendors_image);
         let home = &self.tenant.home;
         let for_admin = scratch().join("admin.yaml");
         let mut inject = Nsmux::command();
@@ -126,16 +134,20 @@ impl Operator {
         run(&mut self.tenant.node.kubectl("admin", &apply))
             .await
             .ok();
-        // Operators look for their kinds only once, and a busy API server is slow to serve them.
+        self.crds_are_served().await;
+        self.tenant.apply("deployer", &for_tenant).await.ok();
+        self.wait_for(home, "deployments", "/items/0/status/readyReplicas", 1)
+            .await;
+    }
+
+    /// Operators look for their kinds only once, and a busy API server is slow to serve them.
+    async fn crds_are_served(&self) {
         patiently("the CRDs to be served", async || {
             let wait = ["wait", "crds", "--all", "--for=condition=Established"];
             let output = self.tenant.kubectl(&wait).await;
             output.status.success() || output.stderr.contains("no matching resources")
         })
         .await;
-        self.tenant.apply("deployer", &for_tenant).await.ok();
-        self.wait_for(home, "deployments", "/items/0/status/readyReplicas", 1)
-            .await;
     }
 
     /// The third namespace first, so that an operator that saw it would come to it first.

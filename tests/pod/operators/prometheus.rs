@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
 
 use super::*;
+use crate::page;
 
 const API: &str = "monitoring.coreos.com/v1";
 
@@ -18,12 +19,39 @@ async fn configuration(operator: &Operator, namespace: &str) -> String {
     text
 }
 
-#[tokio::test]
-async fn prometheus_operator_configures_a_prometheus_from_the_monitors_of_the_set() {
-    let operator = Operator::new("prometheus-operator").await;
-    let manifests = operator.manifests("bundle.yaml", "default");
+/// Runs the commands of the manual's guide, as they are written.
+async fn installed_by_the_guide() -> Operator {
+    let namespaces = ["ops", "team-a", "team-b", "team-c"].map(String::from);
+    let operator = Operator::within(namespaces, "prometheus-operator").await;
+    let bundle = fs::read_to_string(operator.module.join("bundle.yaml")).unwrap();
     let image = "quay.io/prometheus-operator/prometheus-operator:v0.95.2";
-    operator.install(&manifests, image).await;
+    let folder = scratch();
+    fs::write(
+        folder.join("bundle.yaml"),
+        operator.with_local_image(&bundle, image),
+    )
+    .unwrap();
+    for step in page::steps("docs/operators.md", "") {
+        let user = if step.is_administrators() {
+            "admin"
+        } else {
+            "deployer"
+        };
+        let mut shell = operator.tenant.node.shell(user, &step.command);
+        let process = Process::spawn(shell.env("NSMUX_IMAGE", IMAGE).current_dir(&folder));
+        patiently(&step.command, async || !process.is_running()).await;
+        step.check(&process.output().await);
+        if step.is_administrators() {
+            operator.crds_are_served().await;
+        }
+    }
+    operator
+}
+
+#[tokio::test]
+async fn prometheus_operator_installed_by_the_guide_configures_a_prometheus_from_the_monitors_of_the_set()
+ {
+    let operator = installed_by_the_guide().await;
 
     let [outside, a, b] = operator.namespaces();
     for namespace in [outside, a, b] {
