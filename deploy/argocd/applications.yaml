@@ -19,6 +19,8 @@ spec:
       - {name: namespaces, array: [team-a, team-b]}
       - {name: admin-roles, string: "true"}
       - {name: stand-ins, string: "true"}
+  # Sync it by hand, with pruning, which takes away the Roles of a namespace that leaves the set.
+  # Prune no CRD that another tenant uses: its objects would go with it.
   syncPolicy:
     # Many CRDs are too large for a client-side apply.
     syncOptions: [ServerSideApply=true]

@@ -94,6 +94,28 @@ async fn two_copies_of_a_base_keep_their_own_accounts_and_roles() {
 }
 
 #[tokio::test]
+async fn a_file_is_found_beside_the_kustomization_and_travels_with_the_sidecar() {
+    let tenant = Tenant::shared().await;
+    let folder = tenant.checkout().join("deploy/krm");
+    let function = read("deploy/krm/function/nsmux.yaml");
+    write(
+        &folder,
+        "function/nsmux.yaml",
+        &function.replace("namespaces: team-a,team-b", "namespaces-file: set.txt"),
+    );
+    write(&folder, "tenant/set.txt", "one,two");
+    let built = run(&mut shell(
+        &tenant.cluster,
+        HELM_3,
+        &folder,
+        &format!("{BUILD} tenant"),
+    ))
+    .await;
+    assert!(built.stderr.contains("for the set one, two"), "{built:?}");
+    assert!(built.ok().contains("set.txt: one,two"));
+}
+
+#[tokio::test]
 async fn a_mistake_fails_the_build_and_is_named() {
     let cluster = Cluster::shared().await;
     let function = read("deploy/krm/function/nsmux.yaml");
