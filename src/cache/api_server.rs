@@ -3,19 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use http::{Request, StatusCode, header};
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::{task::coop::consume_budget, time::timeout};
 
 use super::{
     budget::Budget,
-    lister_watcher::{At, Events, ListerWatcher, QuerySpec, ReadError, Reading},
+    lister_watcher::{At, Events, ListerWatcher, Piece, Pieces, QuerySpec, ReadError, Reading},
 };
 use crate::{
     object::{Namespace, Rv, Source},
-    upstream::{self, Body, Discovery, Identity, Upstream},
-    wire::{Codec, Decoded, Frames, List, Status, all_of},
+    upstream::{self, Body, Discovery, Turn, Upstream},
+    wire::{Codec, Decoded, Frames, ListDecoder, Status, all_of},
 };
 
 /// HTTP/1.1 has no pings, so there a watch must end by itself well within 45 s, and silence
@@ -25,23 +25,29 @@ const HTTP1_SILENCE: Duration = Duration::from_secs(40);
 /// Pings find a dead HTTP/2 connection. This finds one dead request.
 const HTTP2_SILENCE: Duration = Duration::from_secs(130);
 const LONGEST_ERROR: usize = 64 * 1024;
+/// Above the API server's own limit of 3 MiB.
+const LONGEST_OBJECT: usize = 4 << 20;
+/// Tokio lets a task take 128 steps before it runs the others, such as those that bring events.
+const DECODED_PER_STEP: usize = 1024;
 
 pub struct ApiServer {
     pub upstream: Upstream,
     /// Told of a 404, since the kind may be gone.
     pub discovery: Discovery,
-    /// Charged for a reply while it is read.
-    pub bytes: Arc<Budget>,
+    /// Charged for the watches that belong to no feed.
+    pub watches: Arc<Budget>,
 }
+
+type Download = Box<(Body, Turn, ListDecoder)>;
 
 impl ListerWatcher for ApiServer {
     fn list<'a>(
         &'a self,
         spec: &'a QuerySpec,
         source: &'a Source,
-        at: At,
+        at: At<'a>,
         limit: Option<usize>,
-    ) -> Reading<'a, List> {
+    ) -> Pieces<'a> {
         let mut parameters = Vec::from_iter(limit.map(|limit| ("limit", limit.to_string())));
         if let At::Exactly(rv) | At::NotOlderThan(rv) = at {
             let rule = if at == At::Exactly(rv) {
@@ -52,15 +58,18 @@ impl ListerWatcher for ApiServer {
             parameters.push(("resourceVersion", rv.to_string()));
             parameters.push(("resourceVersionMatch", rule.into()));
         }
-        Box::pin(async move {
-            let body = self
-                .open(spec, &uri(spec, source, &parameters), false)
-                .await?;
-            let bytes = self.read(body).await?;
-            spec.codec
-                .decode_list(&bytes)
-                .map_err(ReadError::Unreadable)
-        })
+        if let At::Continue(token) = at {
+            parameters.push(("continue", token.into()));
+        }
+        let opened = async move {
+            let path = uri(spec, source, &parameters);
+            let (body, turn) = Box::pin(self.open(spec, &path, false)).await?;
+            let download = Box::new((body, turn, ListDecoder::new(spec.codec.clone())));
+            Ok(stream::try_unfold(Some(download), |download| {
+                self.next_piece(download)
+            }))
+        };
+        opened.try_flatten_stream().boxed()
     }
 
     fn watch<'a>(
@@ -76,7 +85,7 @@ impl ListerWatcher for ApiServer {
             ("resourceVersion", from.to_string()),
             ("timeoutSeconds", timeout.as_secs().max(1).to_string()),
         ];
-        Box::pin(async move { self.watch_path(spec, &uri(spec, source, &parameters)).await })
+        Box::pin(async move { self.open_watch(spec, &uri(spec, source, &parameters)).await })
     }
 
     fn longest_watch(&self) -> Duration {
@@ -89,17 +98,23 @@ impl ListerWatcher for ApiServer {
 }
 
 impl ApiServer {
-    /// The body of a successful GET.
-    pub async fn get_path(&self, spec: &QuerySpec, path: &str) -> Result<Vec<u8>, ReadError> {
-        self.read(self.open(spec, path, false).await?).await
+    /// The body of a successful GET of one object.
+    pub async fn get_path(&self, spec: &QuerySpec, path: &str) -> Result<Bytes, ReadError> {
+        let (body, mut turn) = self.open(spec, path, false).await?;
+        let read = turn.during(upstream::read(body, LONGEST_OBJECT));
+        self.in_time(read).await?.map_err(broken_off)
     }
 
+    /// A watch that belongs to no feed, and so counts towards the limit by itself.
     pub async fn watch_path(&self, spec: &QuerySpec, path: &str) -> Result<Events, ReadError> {
-        let reading = (
-            self.open(spec, path, true).await?,
-            spec.codec.frames(),
-            spec.codec.clone(),
-        );
+        let charge = self.watches.charge(1).map_err(ReadError::OverBudget)?;
+        let events = self.open_watch(spec, path).await?;
+        Ok(events.inspect(move |_| _ = &charge).boxed())
+    }
+
+    async fn open_watch(&self, spec: &QuerySpec, path: &str) -> Result<Events, ReadError> {
+        let (body, _) = self.open(spec, path, true).await?;
+        let reading = (body, spec.codec.frames(), spec.codec.clone());
         let events = stream::unfold(reading, async |(mut body, mut frames, codec)| {
             let event = next_event(&mut body, &mut frames, &codec)
                 .await
@@ -109,7 +124,12 @@ impl ApiServer {
         Ok(events.boxed())
     }
 
-    async fn open(&self, spec: &QuerySpec, path: &str, watch: bool) -> Result<Body, ReadError> {
+    async fn open(
+        &self,
+        spec: &QuerySpec,
+        path: &str,
+        watch: bool,
+    ) -> Result<(Body, Turn), ReadError> {
         let request = Request::get(path)
             .header(header::ACCEPT, spec.codec.encoding().upstream_accept(watch))
             .header(header::ACCEPT_ENCODING, "identity")
@@ -119,15 +139,17 @@ impl ApiServer {
                     "the request cannot be sent upstream: {error}"
                 )))
             })?;
+        let mut turn = self.upstream.turn(spec.asked).await;
         let response = self
-            .in_time(self.upstream.send(Identity::Own, request))
+            .in_time(self.upstream.send_in_turn(&mut turn, request))
             .await?;
         let (head, body) = response
             .map_err(|error| ReadError::Lost(error.status()))?
             .into_parts();
         if head.status == StatusCode::OK {
-            return Ok(body);
+            return Ok((body, turn));
         }
+        drop(turn);
         // Namespaces are also read by name, and that kind never goes.
         if head.status == StatusCode::NOT_FOUND && !spec.resource.is_namespaces() {
             self.discovery
@@ -141,15 +163,26 @@ impl ApiServer {
         )))
     }
 
-    async fn read(&self, mut body: Body) -> Result<Vec<u8>, ReadError> {
-        let (mut bytes, mut charge) = (Vec::new(), self.bytes.no_charge());
-        while let Some(chunk) = self.in_time(next_chunk(&mut body)).await?? {
-            charge
-                .resize(bytes.len() + chunk.len())
-                .map_err(ReadError::OverBudget)?;
-            bytes.extend_from_slice(&chunk);
+    async fn next_piece(
+        &self,
+        download: Option<Download>,
+    ) -> Result<Option<(Piece, Option<Download>)>, ReadError> {
+        let Some(mut download) = download else {
+            return Ok(None);
+        };
+        let (body, turn, decoder) = &mut *download;
+        let Some(chunk) = self.in_time(turn.during(next_chunk(body))).await?? else {
+            let list = download.2.finish().map_err(ReadError::Unreadable)?;
+            return Ok(Some((Piece::Last(list), None)));
+        };
+        for _ in 0..chunk.len() / DECODED_PER_STEP {
+            consume_budget().await;
         }
-        Ok(bytes)
+        let piece = Piece::Objects {
+            objects: decoder.push(&chunk).map_err(ReadError::Unreadable)?,
+            buffered: decoder.buffered(),
+        };
+        Ok(Some((piece, Some(download))))
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, ReadError> {
@@ -221,8 +254,10 @@ async fn next_event(
 }
 
 async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, ReadError> {
-    let broken =
-        |error| ReadError::Lost(Status::unavailable(format!("the reply broke off: {error}")));
-    let frame = body.frame().await.transpose().map_err(broken)?;
+    let frame = body.frame().await.transpose().map_err(broken_off)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn broken_off(error: upstream::BoxError) -> ReadError {
+    ReadError::Lost(Status::unavailable(format!("the reply broke off: {error}")))
 }

@@ -5,19 +5,17 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+use bytes::Bytes;
 use prometheus::IntGauge;
 
 use crate::{
-    telemetry::{
-        Share,
-        metrics::{Limit, METRICS},
-    },
+    telemetry::metrics::{Limit, METRICS},
     wire::Status,
 };
 
 /// A total with a limit.
 pub struct Budget {
-    limit: Limit,
+    pub limit: Limit,
     most: usize,
     used: AtomicUsize,
     gauge: &'static IntGauge,
@@ -42,6 +40,19 @@ impl Budget {
         Self::new(Limit::Watchers, most, &METRICS.watchers, refusal)
     }
 
+    pub fn upstream_watches(most: usize) -> Arc<Self> {
+        let refusal = format!(
+            "nsmux would keep more than {most} watches open on the API server, one for each \
+             namespace of each query; use fewer of either, or raise --max-upstream-watches"
+        );
+        Self::new(
+            Limit::UpstreamWatches,
+            most,
+            &METRICS.upstream_watches,
+            refusal,
+        )
+    }
+
     fn new(limit: Limit, most: usize, gauge: &'static IntGauge, refusal: String) -> Arc<Self> {
         Arc::new(Self {
             limit,
@@ -58,6 +69,31 @@ impl Budget {
         Ok(charge)
     }
 
+    /// The same bytes, charged as `amount` until their last clone or slice is dropped. So what
+    /// feeds, journals and lists share counts once. It never refuses.
+    pub fn attach(self: &Arc<Self>, bytes: Bytes, amount: usize) -> Bytes {
+        let mut charge = self.no_charge();
+        charge.set(amount);
+        Bytes::from_owner(Charged {
+            bytes,
+            _charge: charge,
+        })
+    }
+
+    /// Counts the refusal too.
+    pub fn refuse(&self) -> Status {
+        self.limit.hit();
+        Status::too_many_requests(&self.refusal)
+    }
+
+    pub fn has_room_for(&self, amount: usize) -> bool {
+        self.used().saturating_add(amount) <= self.most
+    }
+
+    pub fn most(&self) -> usize {
+        self.most
+    }
+
     pub fn used(&self) -> usize {
         self.used.load(Ordering::Relaxed)
     }
@@ -70,7 +106,7 @@ impl Budget {
     pub fn no_charge(self: &Arc<Self>) -> Charge {
         Charge {
             budget: self.clone(),
-            share: Share::of(self.gauge),
+            amount: 0,
         }
     }
 }
@@ -78,44 +114,61 @@ impl Budget {
 /// One holder's part of a [`Budget`].
 pub struct Charge {
     budget: Arc<Budget>,
-    share: Share,
+    amount: usize,
+}
+
+struct Charged {
+    bytes: Bytes,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Charge {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
     /// Shrinking always succeeds. A refusal leaves the charge as it was.
     pub fn resize(&mut self, amount: usize) -> Result<(), Status> {
-        let budget = &self.budget;
-        let held = self.share.amount();
-        let fits = |used: usize| {
-            Some(used - held + amount).filter(|total| amount <= held || *total <= budget.most)
-        };
-        if budget
-            .used
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits)
-            .is_err()
-        {
-            budget.limit.hit();
-            return Err(Status::too_many_requests(&budget.refusal));
+        let most = self.budget.most;
+        match self.change(amount, most) {
+            true => Ok(()),
+            false => Err(self.budget.refuse()),
         }
-        self.share.set(amount);
-        Ok(())
     }
 
-    /// For memory that is allocated already and was charged to someone who is about to let go.
-    pub fn take_over(&mut self, amount: usize) {
-        self.budget.used.fetch_add(amount, Ordering::Relaxed);
-        self.share.set(self.share.amount() + amount);
+    /// For memory that is allocated already, whatever the limit says.
+    pub fn set(&mut self, amount: usize) {
+        self.change(amount, usize::MAX);
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        self.take_over(other.share.amount());
+    pub fn absorb(&mut self, mut other: Self) {
+        self.amount += std::mem::take(&mut other.amount);
+    }
+
+    fn change(&mut self, amount: usize, most: usize) -> bool {
+        let (Budget { used, gauge, .. }, held) = (&*self.budget, self.amount);
+        let fits = |used: usize| {
+            Some(used - held + amount).filter(|total| amount <= held || *total <= most)
+        };
+        let has_changed = used
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits)
+            .is_ok();
+        if has_changed {
+            gauge.add(amount as i64 - held as i64);
+            self.amount = amount;
+        }
+        has_changed
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget
-            .used
-            .fetch_sub(self.share.amount(), Ordering::Relaxed);
+        self.set(0);
     }
 }

@@ -7,7 +7,9 @@ use std::sync::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{budget::Budget, options::Settings, pages::Pages, served::ServedResources};
+use super::{
+    budget::Budget, eviction::Evictor, options::Settings, pages::Pages, served::ServedResources,
+};
 use crate::{config::limits::Limits, merge::Rules};
 
 pub struct Context {
@@ -19,7 +21,9 @@ pub struct Context {
     pub bytes: Arc<Budget>,
     pub feeds: Arc<Budget>,
     pub watchers: Arc<Budget>,
-    pub pages: Pages,
+    pub upstream_watches: Arc<Budget>,
+    pub evictor: Arc<Evictor>,
+    pub pages: Arc<Pages>,
     serial: AtomicU64,
 }
 
@@ -29,11 +33,16 @@ impl Context {
         served: ServedResources,
         shutdown: CancellationToken,
     ) -> Self {
-        let bytes = Budget::bytes(limits.max_cache_bytes);
+        let bytes = Budget::bytes(limits.max_cache_bytes());
+        let evictor = Evictor::new(bytes.clone());
+        let pages = Arc::new(Pages::new(limits.max_snapshots));
+        evictor.register(&pages);
         Self {
             feeds: Budget::feeds(limits.max_feeds),
             watchers: Budget::watchers(limits.max_watchers),
-            pages: Pages::new(limits.max_snapshots, bytes.clone()),
+            upstream_watches: Budget::upstream_watches(limits.max_upstream_watches),
+            evictor,
+            pages,
             serial: AtomicU64::new(0),
             rules,
             limits,
@@ -46,7 +55,7 @@ impl Context {
     /// What a journal must shrink to while memory is short. Old events are worth less than room
     /// for objects and lists, so the journals then share a quarter of the cache.
     pub fn journal_ration(&self) -> Option<usize> {
-        let share = || self.limits.max_cache_bytes / 4 / self.feeds.used().max(1);
+        let share = || self.bytes.most() / 4 / self.feeds.used().max(1);
         self.bytes.is_running_short().then(share)
     }
 

@@ -43,7 +43,13 @@ impl Failure {
             }
             ReadError::Rejected(status) => match status.code {
                 // Negotiation is no fault, and neither is compaction until it ends a feed.
-                406 | 410 => return status.into(),
+                406 | 410 => {
+                    let status = Status {
+                        continue_token: None,
+                        ..status
+                    };
+                    return status.into();
+                }
                 // About the request, not the source: the client must get the API server's own words.
                 code @ (400 | 404 | 405 | 422 | 504) => {
                     count_error(match code {

@@ -56,7 +56,8 @@ pub struct RunningFeed {
     /// The sources that have no upstream watch.
     pub troubles: BTreeMap<Source, Trouble>,
     _slot: Charge,
-    bytes: Charge,
+    /// One upstream watch for each source.
+    pub watches: Charge,
     objects: Share,
     journal_bytes: Share,
     lagging: Share,
@@ -90,7 +91,7 @@ impl FeedHandle {
 }
 
 impl RunningFeed {
-    pub fn new(id: FeedId, query: Arc<Query>, codec: Codec, slot: Charge, bytes: Charge) -> Self {
+    pub fn new(id: FeedId, query: Arc<Query>, codec: Codec, slot: Charge, watches: Charge) -> Self {
         let handle = FeedHandle {
             id,
             query,
@@ -109,7 +110,7 @@ impl RunningFeed {
             handle: Arc::new(handle),
             troubles: BTreeMap::new(),
             _slot: slot,
-            bytes,
+            watches,
             objects: Share::of(&METRICS.cache_objects),
             journal_bytes: Share::of(&METRICS.journal_bytes),
             lagging: Share::of(&METRICS.lagging_namespaces),
@@ -119,8 +120,8 @@ impl RunningFeed {
     }
 
     /// Brings metrics, limits and the feed's tasks up to date after a change. Tells whether its
-    /// watchers have something to read, or fails if it has outgrown the cache.
-    pub fn after_change(&mut self, feed: &mut Feed, context: &Context) -> Result<bool, Gone> {
+    /// watchers have something to read.
+    pub fn after_change(&mut self, feed: &mut Feed, context: &Context) -> bool {
         if let Some(ration) = context.journal_ration() {
             feed.trim_journal(ration);
         }
@@ -130,9 +131,6 @@ impl RunningFeed {
         METRICS.write_waits_expired.inc_by(tally.waits_expired);
         self.objects.set(feed.objects());
         self.journal_bytes.set(feed.journal_bytes());
-        self.bytes
-            .resize(feed.bytes())
-            .map_err(|_| Gone::CacheFull)?;
 
         let timeout = feed.poll_timeout();
         if std::mem::replace(&mut self.timeout, timeout) != timeout {
@@ -146,7 +144,7 @@ impl RunningFeed {
         }
         self.handle.namespace_watchers.notify();
         let was_paused = std::mem::replace(&mut self.was_paused, feed.is_paused());
-        Ok(tally.released > 0 || (was_paused && !feed.is_paused()))
+        tally.released > 0 || (was_paused && !feed.is_paused())
     }
 
     pub fn end(self, set: &str, cause: Gone) {

@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep};
 use super::{
     context::now,
     failure::{Failure, name_some},
-    lister_watcher::{At, ListerWatcher, QuerySpec, ReadError},
+    lister_watcher::{At, ListerWatcher, QuerySpec, ReadError, join_pieces},
     queries::Selectors,
-    reader::Reader,
+    reader::{Reader, despite_throttling},
     resource::ResourceCache,
     snapshot::FAN_OUT,
     state::State,
@@ -123,16 +123,17 @@ pub async fn may(
     if !spec.field_selector.contains("metadata.name=") {
         spec.field_selector = all_of([&spec.field_selector, "metadata.name=nsmux-access-probe"]);
     }
-    let error = match verb {
-        "watch" => upstream
-            .watch(&spec, source, Rv(0), Duration::ZERO)
-            .await
-            .err(),
-        _ => upstream
-            .list(&spec, source, At::NotOlderThan(Rv(0)), None)
-            .await
-            .err(),
+    let ask = || async {
+        if verb == "watch" {
+            return upstream
+                .watch(&spec, source, Rv(0), Duration::ZERO)
+                .await
+                .map(drop);
+        }
+        let pieces = upstream.list(&spec, source, At::NotOlderThan(Rv(0)), None);
+        join_pieces(pieces).await.map(drop)
     };
+    let error = despite_throttling(ask).await.err();
     match error {
         Some(ReadError::Rejected(Status { code: 403, .. })) => Ok(false),
         // Authorization comes first, so it was passed.

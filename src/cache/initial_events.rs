@@ -4,13 +4,18 @@ use std::{sync::Arc, vec};
 
 use bytes::Bytes;
 
-use super::snapshot::Listed;
-use crate::object::{EventType, Object, sort_for_events};
+use super::{eviction::Evictor, outgoing::Outgoing, snapshot::Listed};
+use crate::{
+    merge::Gone,
+    object::{EventType, Object, sort_for_events},
+};
 
 /// What has piled up goes out in writes of about this size.
 pub const BATCH_BYTES: usize = 128 * 1024;
 
-pub struct InitialEvents {
+pub struct InitialEvents(Arc<Outgoing<Unsent>>);
+
+struct Unsent {
     objects: vec::IntoIter<Object>,
     /// The bookmark that follows them, if any, and whether it is marked as their end.
     bookmark: Option<bool>,
@@ -18,21 +23,33 @@ pub struct InitialEvents {
 }
 
 impl InitialEvents {
-    pub fn new(listed: Arc<Listed>, bookmark: Option<bool>) -> Self {
+    pub fn new(evictor: &Evictor, listed: Arc<Listed>, bookmark: Option<bool>) -> Self {
         let mut objects = listed.snapshot.objects.clone();
         sort_for_events(&mut objects);
-        Self {
+        let bytes = listed.bytes();
+        let unsent = Unsent {
             objects: objects.into_iter(),
             bookmark,
             listed,
-        }
+        };
+        Self(Outgoing::new(evictor, unsent, bytes))
     }
 }
 
 impl Iterator for InitialEvents {
-    type Item = Vec<Bytes>;
+    /// After an error, the watch must end.
+    type Item = Result<Vec<Bytes>, Gone>;
 
-    fn next(&mut self) -> Option<Vec<Bytes>> {
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0
+            .read(Unsent::next_batch)
+            .ok_or(Gone::CacheFull)
+            .transpose()
+    }
+}
+
+impl Unsent {
+    fn next_batch(&mut self) -> Option<Vec<Bytes>> {
         let (codec, rv) = (&self.listed.codec, self.listed.snapshot.rv);
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES {

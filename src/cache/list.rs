@@ -2,20 +2,26 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
+    num::NonZeroUsize,
     ops::Range,
     sync::Arc,
 };
 
+use bytes::Bytes;
+
 use super::{
     failure::Failure,
+    outgoing::Outgoing,
     pages::PageKey,
+    paging::PageSize,
     plan::Need,
     query::{Fresh, Query},
     reads::{self, Step},
     resource::ResourceCache,
     revision, sharing,
-    snapshot::{Listed, Versioning, WhenBehind},
+    snapshot::{Extent, Listed, Versioning},
     state::State,
+    upstream_list,
 };
 use crate::{
     merge::ReadGeneration,
@@ -24,12 +30,26 @@ use crate::{
 };
 
 pub struct ListReply {
-    pub chunks: ListChunks<Page>,
+    pub chunks: ListBody,
     pub warnings: Vec<String>,
 }
 
+/// A list's body in chunks. It ends short of `length` if the client is cut off.
+pub struct ListBody {
+    pub length: usize,
+    chunks: Arc<Outgoing<ListChunks<Page>>>,
+}
+
+impl Iterator for ListBody {
+    type Item = Bytes;
+
+    fn next(&mut self) -> Option<Bytes> {
+        self.chunks.read(Iterator::next)?
+    }
+}
+
 /// Part of a snapshot.
-pub struct Page {
+struct Page {
     listed: Arc<Listed>,
     range: Range<usize>,
 }
@@ -60,6 +80,7 @@ pub async fn list(
         Step::Memory(stored) => {
             let listed = reads::hand_out(cache, stored.listed, &stored.narrowing)?;
             return Ok(unpaged(
+                cache,
                 listed,
                 reads::warnings(cache, Some(stored.feed.id)),
             ));
@@ -68,29 +89,23 @@ pub async fn list(
             return Err(Status::expired("too old resource version: no watch can follow a list at it; list again without one").into());
         }
         Step::Fresh(oldest) => {
-            let (fresh, watchable) = reads::fresh(cache, query, oldest).await?;
+            let is_paged =
+                token.is_none() && !wants_feed && options.resource_version != Version::Any;
+            let page = page_size(cache, options).filter(|_| is_paged);
+            let (fresh, watchable) = reads::fresh(cache, query, oldest, page).await?;
             if watchable && wants_feed {
                 start_caching(cache, query, &fresh).await;
             }
             if options.resource_version == Version::Any && token.is_none() {
-                return Ok(unpaged(fresh.listed, reads::warnings(cache, None)));
+                return Ok(unpaged(cache, fresh.listed, reads::warnings(cache, None)));
             }
             (fresh.listed, fresh.generation)
         }
-        Step::Exact(rv) => match (list_at(cache, query, rv, token).await, token) {
-            (Ok((listed, _)), Some(token)) if listed.versioning != Versioning::Exact => {
-                return Err(too_old(token));
-            }
-            (Err(failure), Some(token)) if failure.is_expired() => return Err(too_old(token)),
-            (read, _) => read?,
-        },
+        Step::Exact(rv) => list_at(cache, query, rv, options).await?,
     };
     let key = page_key(cache, query, &generation, listed.snapshot.rv);
     if token.is_some_and(|token| token.members != key.members) {
-        return Err(Status::expired(
-            "the set of namespaces changed since the first page; start the list again",
-        )
-        .into());
+        return Err(set_changed());
     }
     Ok(page(cache, listed, key, options))
 }
@@ -108,7 +123,27 @@ fn wants_feed(cache: &ResourceCache, query: &Query, options: &ListOptions) -> bo
         && query.reader.spec.resource.supports("watch")
 }
 
+/// `None` if the list is to be read whole. A stand-in cannot go back to an earlier revision.
+fn page_size(cache: &ResourceCache, options: &ListOptions) -> Option<PageSize> {
+    let is_paged = options.limit.is_some() || options.continue_token.is_some();
+    (is_paged && !cache.backing.is_stand_in).then(|| PageSize {
+        limit: options.limit.map_or(usize::MAX, NonZeroUsize::get),
+        counts: !selects(options),
+    })
+}
+
+/// The API server tells how many objects remain only if there is no selector.
+fn selects(options: &ListOptions) -> bool {
+    !options.label_selector.is_empty() || !options.field_selector.is_empty()
+}
+
 async fn start_caching(cache: &Arc<ResourceCache>, query: &Arc<Query>, fresh: &Fresh) {
+    // Only a watch makes other feeds go: a list may well be the only one of its kind.
+    let (context, sources) = (&cache.context, fresh.generation.members.len());
+    let has_room = context.feeds.has_room_for(1) && context.upstream_watches.has_room_for(sources);
+    if !has_room && cache.with(|state| state.index.feed_of(query.id).is_none()) {
+        return;
+    }
     match sharing::find_or_start_feed(cache, query, fresh.listed.snapshot.rv).await {
         Ok(()) => reads::compare_with_feed(cache, query, fresh),
         // An account that may only list still gets its list.
@@ -120,12 +155,13 @@ async fn start_caching(cache: &Arc<ResourceCache>, query: &Arc<Query>, fresh: &F
 }
 
 async fn list_at(
-    cache: &ResourceCache,
-    query: &Query,
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
     rv: Rv,
-    token: Option<&ContinueToken>,
+    options: &ListOptions,
 ) -> Result<(Arc<Listed>, ReadGeneration), Failure> {
     const TRIES: usize = 5;
+    let (token, size) = (options.continue_token.as_ref(), page_size(cache, options));
     for _ in 0..TRIES {
         let generation = revision::generation(cache, query).await?;
         // The oldest resumable resourceVersion must not be taken from a revision later than this list.
@@ -133,14 +169,26 @@ async fn list_at(
             revision::read_revision(cache, query, &generation).await?;
         }
         let key = page_key(cache, query, &generation, rv);
-        let continued = token.filter(|token| token.members == key.members);
-        let (listed, is_recorded) = match continued.and_then(|_| cache.context.pages.get(key)) {
+        if token.is_some_and(|token| token.members != key.members) {
+            return Err(set_changed());
+        }
+        let (listed, is_recorded) = match token.and_then(|_| cache.context.pages.get(key)) {
             Some(held) => (
                 held,
                 cache.with(|state| state.index.is_current(&generation)),
             ),
             None => {
-                let listed = reads::exact(query, &generation, rv, WhenBehind::Fail).await?;
+                let read =
+                    upstream_list::exact_page(cache, query, &generation, (rv, token), size).await;
+                let listed = match (read, token) {
+                    (Ok(listed), Some(token)) if listed.versioning != Versioning::Exact => {
+                        return Err(too_old(token));
+                    }
+                    (Err(failure), Some(token)) if failure.is_expired() => {
+                        return Err(too_old(token));
+                    }
+                    (read, _) => read?,
+                };
                 let record =
                     |state: &mut State| state.record_list(query.id, &generation, &listed.snapshot);
                 let is_recorded = listed.rv().is_none() || cache.with(record);
@@ -154,9 +202,9 @@ async fn list_at(
     Err(reads::unsteady())
 }
 
-pub fn unpaged(listed: Arc<Listed>, warnings: Vec<String>) -> ListReply {
+pub fn unpaged(cache: &ResourceCache, listed: Arc<Listed>, warnings: Vec<String>) -> ListReply {
     let range = 0..listed.snapshot.objects.len();
-    reply(Page { listed, range }, ListMeta::default(), warnings)
+    reply(cache, Page { listed, range }, ListMeta::default(), warnings)
 }
 
 fn page(
@@ -166,6 +214,28 @@ fn page(
     options: &ListOptions,
 ) -> ListReply {
     let (objects, token) = (&listed.snapshot.objects, options.continue_token.as_ref());
+    if let Extent::Page(resume) = &listed.extent {
+        let meta = resume
+            .as_ref()
+            .zip(objects.last())
+            .map(|(resume, last)| ListMeta {
+                rv: None,
+                remaining: resume.remaining,
+                continue_token: Some(ContinueToken {
+                    rv: Some(key.rv),
+                    after: last.key.clone(),
+                    members: key.members,
+                    resume: Some(resume.clone()),
+                }),
+            });
+        let range = 0..objects.len();
+        return reply(
+            cache,
+            Page { listed, range },
+            meta.unwrap_or_default(),
+            reads::warnings(cache, None),
+        );
+    }
     let start = token.map_or(0, |token| {
         objects.partition_point(|object| object.key <= token.after)
     });
@@ -184,16 +254,16 @@ fn page(
             rv: Some(key.rv),
             after: last.key.clone(),
             members: key.members,
+            resume: None,
         });
-        let selects = !options.label_selector.is_empty()
-            || !options.field_selector.is_empty()
-            || listed.codec.is_sharded();
+        let selects = selects(options) || listed.codec.is_sharded();
         meta.remaining = (!selects).then_some(objects.len() - end);
         cache.context.pages.hold(key, listed.clone());
     } else if token.is_some() {
         cache.context.pages.release(key);
     }
     reply(
+        cache,
         Page {
             listed,
             range: start..end,
@@ -203,7 +273,12 @@ fn page(
     )
 }
 
-fn reply(page: Page, meta: ListMeta, mut warnings: Vec<String>) -> ListReply {
+fn reply(
+    cache: &ResourceCache,
+    page: Page,
+    meta: ListMeta,
+    mut warnings: Vec<String>,
+) -> ListReply {
     let meta = ListMeta {
         rv: page.listed.rv(),
         ..meta
@@ -211,8 +286,11 @@ fn reply(page: Page, meta: ListMeta, mut warnings: Vec<String>) -> ListReply {
     if page.listed.was_behind && page.listed.versioning != Versioning::Exact {
         warnings.push("the API server's watch cache lags, so this list may show changes above its resourceVersion".into());
     }
+    let chunks = page.listed.codec.clone().list(meta, page);
+    let length = chunks.byte_len();
+    let chunks = Outgoing::new(&cache.context.evictor, chunks, length);
     ListReply {
-        chunks: page.listed.codec.clone().list(meta, page),
+        chunks: ListBody { length, chunks },
         warnings,
     }
 }
@@ -235,6 +313,11 @@ fn page_key(cache: &ResourceCache, query: &Query, generation: &ReadGeneration, r
     }
 }
 
+fn set_changed() -> Failure {
+    Status::expired("the set of namespaces changed since the first page; start the list again")
+        .into()
+}
+
 fn too_old(token: &ContinueToken) -> Failure {
     let mut status = Status::expired(
         "the list that this continue token belongs to can no longer be read; start it again, or use \
@@ -243,6 +326,7 @@ fn too_old(token: &ContinueToken) -> Failure {
     status.continue_token = Some(
         ContinueToken {
             rv: None,
+            resume: None,
             ..token.clone()
         }
         .encode(),

@@ -2,10 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{future::BoxFuture, stream::BoxStream};
+use futures::{
+    FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
+};
+use tokio::time::Instant;
 
 use crate::{
-    object::{Rv, Source},
+    object::{Object, Rv, Source},
     wire::{Codec, DecodeError, Decoded, Encoding, List, Resource, Status},
 };
 
@@ -18,14 +21,28 @@ pub struct QuerySpec {
     pub field_selector: String,
     /// Those that nsmux does not know, such as `shardSelector`.
     pub other_parameters: Vec<(String, String)>,
+    /// While the API server is busy, what was asked for earlier is read first.
+    pub asked: Instant,
 }
 
 /// Which state a list asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum At {
+pub enum At<'a> {
     Latest,
     Exactly(Rv),
     NotOlderThan(Rv),
+    /// That of an earlier page, by upstream's continue token.
+    Continue(&'a str),
+}
+
+/// Some of a list, as it arrives.
+pub enum Piece {
+    Objects {
+        objects: Vec<Object>,
+        /// The bytes that are in memory for objects yet to come.
+        buffered: usize,
+    },
+    Last(List),
 }
 
 #[derive(Clone, Debug)]
@@ -41,16 +58,18 @@ pub enum ReadError {
 }
 
 pub type Events = BoxStream<'static, Result<Decoded, ReadError>>;
+pub type Pieces<'a> = BoxStream<'a, Result<Piece, ReadError>>;
 pub type Reading<'a, T> = BoxFuture<'a, Result<T, ReadError>>;
 
 pub trait ListerWatcher: Send + Sync {
+    /// It may ignore the limit.
     fn list<'a>(
         &'a self,
         spec: &'a QuerySpec,
         source: &'a Source,
-        at: At,
+        at: At<'a>,
         limit: Option<usize>,
-    ) -> Reading<'a, List>;
+    ) -> Pieces<'a>;
 
     /// The changes after `from`, with bookmarks if there are any, until `timeout` has passed.
     fn watch<'a>(
@@ -69,6 +88,29 @@ pub trait ListerWatcher: Send + Sync {
     fn advance_to(&self, _rv: Rv) {}
 }
 
+pub fn in_one_piece<'a>(
+    list: impl Future<Output = Result<List, ReadError>> + Send + 'a,
+) -> Pieces<'a> {
+    list.map_ok(Piece::Last).into_stream().boxed()
+}
+
+pub async fn join_pieces(mut pieces: Pieces<'_>) -> Result<List, ReadError> {
+    let mut all = Vec::new();
+    while let Some(piece) = pieces.try_next().await? {
+        match piece {
+            Piece::Objects { mut objects, .. } => all.append(&mut objects),
+            Piece::Last(mut list) => {
+                all.append(&mut list.objects);
+                return Ok(List {
+                    objects: all,
+                    ..list
+                });
+            }
+        }
+    }
+    Err(ReadError::Unreadable(DecodeError::Truncated))
+}
+
 impl From<Status> for ReadError {
     fn from(status: Status) -> Self {
         Self::Rejected(status)
@@ -84,6 +126,7 @@ impl QuerySpec {
             label_selector: String::new(),
             field_selector: String::new(),
             other_parameters: Vec::new(),
+            asked: Instant::now(),
         }
     }
 }

@@ -7,13 +7,13 @@ use tokio::time::{sleep, timeout};
 use super::{
     context::now,
     failure::Failure,
-    feed_handle::FeedHandle,
+    feed_handle::{FeedHandle, RunningFeed},
     reader::OpenWatch,
     resource::ResourceCache,
     revision::{PATIENCE, REVISION_POLL, read_revision},
     snapshot::{Listed, WhenBehind},
     state::State,
-    upstream_watch::open_all,
+    upstream_watch::{charge_watches, open_all},
 };
 use crate::{
     backoff::Backoff,
@@ -66,6 +66,8 @@ async fn attempt(cache: &ResourceCache, feed: &FeedHandle) -> Result<Option<Watc
     };
 
     let joining: Vec<_> = generation.members.difference(&before).cloned().collect();
+    // Those who leave hand their share on, so that a full set can still swap a namespace.
+    let more = charge_watches(cache, generation.members.len().saturating_sub(before.len()))?;
     let empty = Listed::empty(reader, codec, Some(revision));
     let joined = empty
         .join(reader, joining.clone(), WhenBehind::Fail)
@@ -75,10 +77,12 @@ async fn attempt(cache: &ResourceCache, feed: &FeedHandle) -> Result<Option<Watc
         // No reply has taught the feed its Table columns yet.
         *feed.codec.lock() = joined.codec.clone();
     }
-    joined.charge_index_only().ok();
     let codec = feed.codec();
     let change = |state: &mut State| {
-        let frame = |kind, object: &_| codec.event(kind, object);
+        let frame = |kind, object: &_| {
+            let frame = codec.event(kind, object);
+            cache.context.bytes.attach(frame.clone(), frame.len())
+        };
         state.index.change_feed(
             feed.id,
             &generation,
@@ -90,11 +94,19 @@ async fn attempt(cache: &ResourceCache, feed: &FeedHandle) -> Result<Option<Watc
     };
     loop {
         match cache.update(change) {
-            Ok(()) => return Ok(Some(watches)),
+            Ok(()) => break,
             Err(ChangeBlocked::Write | ChangeBlocked::Leaver) => {
                 sleep(Duration::from_millis(10)).await
             }
             Err(ChangeBlocked::Stale) => return Ok(None),
         }
     }
+    cache.with(|state| {
+        if let Some(RunningFeed { watches, .. }) = state.running.get_mut(&feed.id) {
+            watches.absorb(more);
+            watches.set(watches.amount().min(generation.members.len()));
+        }
+    });
+    cache.context.evictor.shrink_to_limit();
+    Ok(Some(watches))
 }

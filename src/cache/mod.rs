@@ -3,8 +3,10 @@
 //! | To learn | Read |
 //! |---|---|
 //! | when a reply comes from memory | `plan` |
-//! | how a list is read at one revision | `reads`, `snapshot` |
+//! | how a list is read at one revision | `reads`, `upstream_list`, `snapshot` |
 //! | how one feed serves many queries | `sharing`, `narrowing`, `one_namespace` |
+//! | how a page costs only a page | `paging` |
+//! | what goes at a limit | `eviction` |
 //! | how upstream watches are kept open | `reflector`, `progress` |
 //! | what a 403 leads to | `forbidden` |
 //! | what a set change does | `membership` |
@@ -13,6 +15,7 @@
 mod api_server;
 mod budget;
 mod context;
+mod eviction;
 mod failure;
 mod feed_handle;
 mod forbidden;
@@ -25,7 +28,9 @@ mod narrowing;
 mod notifier;
 mod one_namespace;
 mod options;
+mod outgoing;
 mod pages;
+mod paging;
 mod plan;
 mod progress;
 mod queries;
@@ -45,13 +50,17 @@ mod start;
 mod state;
 mod supervisor;
 mod target;
+mod upstream_list;
 mod upstream_watch;
 mod watch;
 mod watcher;
 
 pub use api_server::ApiServer;
 pub use forbidden::may;
-pub use lister_watcher::{At, Events, ListerWatcher, QuerySpec, ReadError, Reading};
+pub use list::ListBody;
+pub use lister_watcher::{
+    At, Events, ListerWatcher, Pieces, QuerySpec, ReadError, Reading, in_one_piece, join_pieces,
+};
 pub use one_namespace::OneNamespace;
 pub use options::{Options, Settings};
 pub use registry::{Cache, WriteGuard};

@@ -198,7 +198,8 @@ impl Watching {
                 .await
             {
                 Ok(watch) => *open = Some(watch),
-                Err(failure) if failure.is_expired() && sent.skip_to_listed() => {}
+                Err(ReadError::Rejected(status)) if status.code == 410 && sent.skip_to_listed() => {
+                }
                 Err(_) => return None,
             }
             return Some(());

@@ -21,6 +21,7 @@ use super::{
     scope::Scope,
     snapshot::Listed,
     state::State,
+    watcher::expired,
 };
 use crate::{
     merge::{Feed, Order},
@@ -60,7 +61,7 @@ impl OneNamespace {
             return None;
         }
         self.with_feed(offers, options, |found| {
-            let reply = list::unpaged(self.snapshot(&found)?, Vec::new());
+            let reply = list::unpaged(&self.cache, self.snapshot(&found)?, Vec::new());
             Some((found.offer, reply))
         })
     }
@@ -86,7 +87,9 @@ impl OneNamespace {
                 }
             };
             let end = options.wants_end_bookmark().then_some(true);
-            let initial = listed.map(|listed| InitialEvents::new(listed, end));
+            let initial =
+                listed.map(|listed| InitialEvents::new(&self.cache.context.evictor, listed, end));
+            let codec = found.reader.spec.codec.clone();
             let changes = NamespaceWatcher {
                 cache: self.cache.clone(),
                 namespace: Source::Namespace(self.namespace.clone()),
@@ -99,7 +102,15 @@ impl OneNamespace {
                 _slot: self.cache.context.watchers.charge(1).ok()?,
             };
             let initial = stream::iter(initial.into_iter().flatten());
-            Some((found.offer, initial.chain(changes.stream(from, options))))
+            let batches = initial.chain(changes.stream(from, options).map(Ok));
+            let batches = stream::unfold(Some((Box::pin(batches), codec)), async |rest| {
+                let (mut batches, codec) = rest?;
+                Some(match batches.next().await? {
+                    Ok(batch) => (batch, Some((batches, codec))),
+                    Err(cause) => (vec![expired(&codec, cause)], None),
+                })
+            });
+            Some((found.offer, batches))
         })
     }
 
@@ -112,7 +123,7 @@ impl OneNamespace {
             snapshot: Snapshot::exact(rv, objects.cloned().collect()),
             ..Listed::empty(&found.reader, found.handle.codec(), Some(rv))
         };
-        reads::cut(listed, &found.narrowing).ok()
+        reads::cut(listed, &found.narrowing, None).ok()
     }
 
     fn with_feed<T>(

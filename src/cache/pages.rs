@@ -1,4 +1,4 @@
-//! Snapshots held between the pages of a list.
+//! Snapshots held between the pages of a list that cannot be read a page at a time.
 //!
 //! A continue token names a revision, so a snapshot that is no longer here can be read again.
 
@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{budget::Budget, snapshot::Listed};
+use super::{
+    eviction::{Holder, Holding, Usage},
+    snapshot::Listed,
+};
 use crate::{
     merge::LIST_PATIENCE,
     object::Rv,
@@ -23,15 +26,13 @@ pub struct PageKey {
 
 pub struct Pages {
     most: usize,
-    bytes: Arc<Budget>,
     held: Mutex<BTreeMap<PageKey, (Arc<Listed>, Instant)>>,
 }
 
 impl Pages {
-    pub fn new(most: usize, bytes: Arc<Budget>) -> Self {
+    pub fn new(most: usize) -> Self {
         Self {
             most,
-            bytes,
             held: Mutex::default(),
         }
     }
@@ -40,11 +41,11 @@ impl Pages {
         self.held.lock().get(&key).map(|(listed, _)| listed.clone())
     }
 
-    /// At a limit the longest unused makes room: clients often abandon a list after one page.
+    /// At the limit the longest unused makes room: clients often abandon a list after one page.
     pub fn hold(&self, key: PageKey, listed: Arc<Listed>) {
         self.change(|held| {
             held.insert(key, (listed, Instant::now()));
-            while (held.len() > self.most || (held.len() > 1 && self.bytes.is_running_short()))
+            while held.len() > self.most
                 && let Some((&oldest, _)) = held.iter().min_by_key(|(_, (_, used))| *used)
             {
                 Limit::Snapshots.hit();
@@ -65,5 +66,19 @@ impl Pages {
         let mut held = self.held.lock();
         change(&mut held);
         METRICS.snapshots.set(held.len() as i64);
+    }
+}
+
+impl Holder for Pages {
+    fn holdings(self: Arc<Self>) -> Vec<Holding> {
+        let holding = |(&key, (listed, _)): (&PageKey, &(Arc<Listed>, _))| {
+            let pages = self.clone();
+            Holding {
+                usage: Usage::Spare,
+                bytes: listed.bytes(),
+                evict: Box::new(move |_| pages.release(key)),
+            }
+        };
+        self.held.lock().iter().map(holding).collect()
     }
 }

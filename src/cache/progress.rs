@@ -79,6 +79,9 @@ pub async fn open_successor(
     let mut backoff = Backoff::default();
     let overlap = async {
         loop {
+            let Some(_second) = source.second_watch() else {
+                return pending().await;
+            };
             let ending = match source.open(lifetime(&source.cache)).await {
                 Ok(watch) => source.pump(successor.insert(watch), Rv::MAX).await,
                 Err(ending) => ending,
@@ -126,18 +129,19 @@ fn awaited(source: &FeedSource) -> Option<Rv> {
 async fn prove(source: &FeedSource, rv: Rv) {
     let deadline = Instant::now() + BOOKMARK_WAIT;
     let short_watch = async {
-        match source.open(SHORT_WATCH).await {
+        let _second = source.second_watch()?;
+        Some(match source.open(SHORT_WATCH).await {
             Ok(mut watch) => source.pump(&mut watch, rv).await,
             Err(ending) => ending,
-        }
+        })
     };
-    let failure = match timeout_at(deadline, short_watch).await {
-        Ok(Ending::Rejected(failure)) if !failure.is_expired() => Some(failure),
-        Ok(Ending::Rejected(_)) | Err(_) => match awaited(source) {
+    let failure = match timeout_at(deadline, short_watch).await.ok().flatten() {
+        Some(Ending::Rejected(failure)) if !failure.is_expired() => Some(failure),
+        Some(Ending::Rejected(_)) | None => match awaited(source) {
             Some(rv) => prove_by_list(source, At::Exactly(rv)).await.err(),
             None => None,
         },
-        Ok(_) => None,
+        Some(_) => None,
     };
     let is_behind = |feed: &Feed| feed.complete_rv(&source.source) < Some(rv);
     if let Some(failure) = failure {
@@ -159,7 +163,7 @@ async fn prove(source: &FeedSource, rv: Rv) {
 }
 
 /// Tells whether a list equals what the feed holds of the source.
-async fn prove_by_list(source: &FeedSource, mut at: At) -> Result<bool, Failure> {
+async fn prove_by_list(source: &FeedSource, mut at: At<'_>) -> Result<bool, Failure> {
     let FeedSource {
         cache,
         feed,
@@ -187,7 +191,7 @@ async fn prove_by_list(source: &FeedSource, mut at: At) -> Result<bool, Failure>
             other => break other?,
         }
     };
-    let Some(rv) = list.rv.filter(|_| !list.more) else {
+    let Some(rv) = list.rv.filter(|_| list.continue_token.is_none()) else {
         return Ok(false);
     };
     Ok(cache.update_feed(feed.id, |feed| {

@@ -1,9 +1,10 @@
 //! One query: a resource in one encoding, with one client's selectors.
 
 use std::{
+    collections::BTreeMap,
     ops::Deref,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, AtomicU64},
     },
     time::Duration,
@@ -12,19 +13,24 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{failure::Failure, reader::Reader, snapshot::Listed};
+use super::{failure::Failure, paging::PageSize, reader::Reader, snapshot::Listed};
 use crate::{
     merge::{Filter, QueryId, ReadGeneration},
     shared_read::SharedRead,
     wire::{FieldSelector, LabelSelector},
 };
 
+type FreshReads = SharedRead<Result<Fresh, Failure>>;
+
 pub struct Query {
     pub id: QueryId,
     /// Unique in the process, which `id` is not.
     pub serial: u64,
     pub reader: Reader,
-    pub fresh_reads: SharedRead<Result<Fresh, Failure>>,
+    /// One for whole lists, and one for the first pages of each size.
+    fresh_reads: Mutex<BTreeMap<Option<PageSize>, Weak<FreshReads>>>,
+    /// The whole lists that may still be in memory, the newest last.
+    pub lists: Mutex<Vec<Weak<Listed>>>,
     pub feed_starts: SharedRead<Result<(), Failure>>,
     /// Of a feed that narrower queries want.
     pub wide_starts: SharedRead<()>,
@@ -57,7 +63,8 @@ impl Query {
             id,
             serial,
             reader,
-            fresh_reads: SharedRead::default(),
+            fresh_reads: Mutex::default(),
+            lists: Mutex::default(),
             feed_starts: SharedRead::default(),
             wide_starts: SharedRead::default(),
             wants_feed: AtomicBool::new(false),
@@ -66,6 +73,14 @@ impl Query {
             closed: OnceLock::new(),
             usage: Mutex::new((0, Instant::now())),
         }
+    }
+
+    pub fn fresh_reads(&self, page: Option<PageSize>) -> Arc<FreshReads> {
+        let mut all = self.fresh_reads.lock();
+        all.retain(|_, reads| reads.strong_count() > 0);
+        let reads = all.get(&page).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(page, Arc::downgrade(&reads));
+        reads
     }
 
     pub fn guard(self: &Arc<Self>) -> QueryGuard {

@@ -6,20 +6,23 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     context::now,
+    eviction::Evictor,
     failure::Failure,
     feed_handle::FeedHandle,
     forbidden,
     lister_watcher::At,
     narrowing::Narrowing,
+    paging::PageSize,
     plan::{Facts, Need, Plan, plan},
     query::{Fresh, Query},
     resource::ResourceCache,
     revision::{self, Later, PATIENCE, REVISION_POLL},
-    snapshot::{Listed, WhenBehind},
+    snapshot::{Extent, Listed},
     state::State,
+    upstream_list,
 };
 use crate::{
-    merge::{Cursor, FeedId, Gone, ReadGeneration},
+    merge::{Cursor, FeedId, Gone},
     object::{Rv, Snapshot, Source},
     wire::{Shape, Status},
 };
@@ -106,21 +109,30 @@ pub fn hand_out(
     narrowing: &Narrowing,
 ) -> Result<Arc<Listed>, Failure> {
     cache.note_served(false);
-    cut(stored, narrowing)
+    cut(stored, narrowing, Some(&cache.context.evictor))
 }
 
 /// Brings objects that were selected from a feed into the shape of a narrower query.
-pub fn cut(mut listed: Listed, narrowing: &Narrowing) -> Result<Arc<Listed>, Failure> {
+/// Under the resource's lock there is no `evictor`.
+pub fn cut(
+    mut listed: Listed,
+    narrowing: &Narrowing,
+    evictor: Option<&Evictor>,
+) -> Result<Arc<Listed>, Failure> {
     listed.codec = narrowing.codec(listed.codec);
-    listed.charge_index_only()?;
+    let mut bytes = size_of_val(listed.snapshot.objects.as_slice());
+    let mut charge = |bytes| match evictor {
+        Some(evictor) => evictor.resize(&mut listed.charge, bytes),
+        None => listed.charge.resize(bytes),
+    };
+    charge(bytes)?;
     if narrowing.copies() {
-        let mut bytes = 0;
         for object in &mut listed.snapshot.objects {
             let unusable =
                 |error| Status::bad_gateway(format!("nsmux cannot use an object: {error}"));
             *object = narrowing.cut(object).map_err(unusable)?;
-            bytes += object.weight();
-            listed.charge.get_mut().resize(bytes)?;
+            bytes += object.body.len();
+            charge(bytes)?;
         }
     }
     Ok(Arc::new(listed))
@@ -139,14 +151,17 @@ pub fn warnings(cache: &ResourceCache, feed: Option<FeedId>) -> Vec<String> {
 
 /// A fresh snapshot that is not older than `oldest`, recorded as handed out. The flag tells
 /// whether a watch from it will be accepted, which is so unless the cluster stands still.
+///
+/// With `page`, it is only the first page if upstream allows that.
 pub async fn fresh(
-    cache: &ResourceCache,
-    query: &Query,
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
     oldest: Rv,
+    page: Option<PageSize>,
 ) -> Result<(Fresh, bool), Failure> {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline + PATIENCE {
-        let fresh = read_shared(cache, query).await?;
+        let fresh = read_shared(cache, query, page).await?;
         let Fresh {
             listed, generation, ..
         } = &fresh;
@@ -177,25 +192,9 @@ pub fn unsteady() -> Failure {
     Failure::try_again("no steady snapshot could be read, as the set kept changing")
 }
 
-/// The snapshot at exactly `rv`, as far as the kind can be listed so.
-pub async fn exact(
-    query: &Query,
-    generation: &ReadGeneration,
-    rv: Rv,
-    when_behind: WhenBehind,
-) -> Result<Arc<Listed>, Failure> {
-    if generation.members.is_empty() {
-        // No list is made that would show `rv` to lie in the future.
-        revision::any_first_page(query, generation, At::NotOlderThan(rv)).await?;
-    }
-    let (reader, sources) = (&query.reader, generation.members.iter().cloned().collect());
-    let empty = Listed::empty(reader, reader.spec.codec.clone(), Some(rv));
-    Ok(Arc::new(empty.join(reader, sources, when_behind).await?))
-}
-
 /// Shows a fresh snapshot to the query's own feed, so that later cached reads need none.
 pub fn compare_with_feed(cache: &ResourceCache, query: &Query, fresh: &Fresh) {
-    if cache.context.rules.cached_reads {
+    if cache.context.rules.cached_reads && fresh.listed.extent == Extent::Whole {
         cache.update(|state| {
             let own = state
                 .running_for(query.id)
@@ -211,26 +210,25 @@ pub fn compare_with_feed(cache: &ResourceCache, query: &Query, fresh: &Fresh) {
 
 /// Shares a read with the query's other lists, or with all the queries of a wider feed if many of
 /// them read at once. Cached reads always take the wider one, which can settle that feed's writes.
-async fn read_shared(cache: &ResourceCache, query: &Query) -> Result<Fresh, Failure> {
-    let read = async |query: &Query| {
-        query
-            .fresh_reads
-            .run(Box::pin(read_latest(cache, query)))
-            .await
-    };
+async fn read_shared(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    page: Option<PageSize>,
+) -> Result<Fresh, Failure> {
+    let read_alone = || upstream_list::latest(cache, query, page);
     let feed = cache.with(|state| Some(state.running_for(query.id)?.handle.clone()));
     let wider = feed.filter(|feed| feed.query.id != query.id);
     let Some((narrowing, feed)) = wider.and_then(|feed| Some((feed.narrowing(query)?, feed)))
     else {
-        return read(query).await;
+        return read_alone().await;
     };
     if let Ok(_alone) = feed.narrow_reads.try_acquire()
         && !cache.context.rules.cached_reads
     {
-        return read(query).await;
+        return read_alone().await;
     }
-    let Ok(wide) = read(&feed.query).await else {
-        return read(query).await;
+    let Ok(wide) = upstream_list::latest(cache, &feed.query, None).await else {
+        return read_alone().await;
     };
     compare_with_feed(cache, &feed.query, &wide);
     let Listed {
@@ -251,67 +249,7 @@ async fn read_shared(cache: &ResourceCache, query: &Query) -> Result<Fresh, Fail
         ..Listed::empty(&query.reader, codec.clone(), None)
     };
     Ok(Fresh {
-        listed: cut(listed, &narrowing)?,
+        listed: cut(listed, &narrowing, Some(&cache.context.evictor))?,
         ..wide
     })
-}
-
-async fn read_latest(cache: &ResourceCache, query: &Query) -> Result<Fresh, Failure> {
-    *query.last_list.lock() = None;
-    let (began, mut retries) = (now(), 0..2);
-    loop {
-        let generation = revision::generation(cache, query).await?;
-        match join_latest(cache, query, &generation).await {
-            // The revision was compacted between the first source and a later one.
-            Err(failure) if failure.is_expired() && retries.next().is_some() => {}
-            listed => {
-                let listed = Arc::new(listed?);
-                let fresh = Fresh {
-                    listed,
-                    generation,
-                    began,
-                };
-                *query.last_list.lock() = Some((fresh.clone(), Instant::now()));
-                return Ok(fresh);
-            }
-        }
-    }
-}
-
-/// Only the first source's read pays for consistency. The others follow at its revision.
-async fn join_latest(
-    cache: &ResourceCache,
-    query: &Query,
-    generation: &ReadGeneration,
-) -> Result<Listed, Failure> {
-    let (reader, members) = (&query.reader, &generation.members);
-    // The revision of a reply with objects is the more trustworthy: see `revision::read_latest`.
-    let had_objects = cache.with(|state| state.first_source.clone());
-    let Some(first) = had_objects
-        .and_then(|it| members.get(&it))
-        .or(members.first())
-    else {
-        let (revision, codec) = revision::read_revision(cache, query, generation).await?;
-        return Ok(Listed::empty(reader, codec, revision));
-    };
-    let read = || reader.list(first, At::Latest);
-    let listed = Listed::from_first(
-        reader,
-        revision::read_latest(cache, generation, read, |(list, _)| list).await?,
-    );
-    let was_empty = listed.snapshot.objects.is_empty();
-    let others = members
-        .iter()
-        .filter(|source| *source != first)
-        .cloned()
-        .collect();
-    let listed = listed.join(reader, others, WhenBehind::ReadLatest).await?;
-    if let Some(object) = listed.snapshot.objects.first().filter(|_| was_empty) {
-        let source = members
-            .iter()
-            .find(|source| source.holds(&object.key))
-            .cloned();
-        cache.with(|state| state.first_source = source);
-    }
-    Ok(listed)
 }

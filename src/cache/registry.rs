@@ -64,13 +64,13 @@ impl Cache {
         cache
     }
 
-    /// The API server as an upstream, within this cache's limit on memory.
+    /// The API server as an upstream, within this cache's limits.
     pub fn api_server(&self, upstream: Upstream, discovery: Discovery) -> Arc<ApiServer> {
-        let bytes = self.context.bytes.clone();
+        let watches = self.context.upstream_watches.clone();
         Arc::new(ApiServer {
             upstream,
             discovery,
-            bytes,
+            watches,
         })
     }
 
@@ -105,6 +105,7 @@ impl Cache {
                 resource,
                 backing(),
             ));
+            self.context.evictor.register(&cache);
             cache.note_served(false);
             for write in family.pending.values() {
                 cache.with(|state| state.index.handle_write_began(write.clone()));
@@ -161,7 +162,7 @@ impl Cache {
     }
 
     pub fn report(&self) -> Report {
-        Report::gather(&self.resources())
+        Report::gather(&self.context, &self.resources())
     }
 
     fn resources(&self) -> Vec<Arc<ResourceCache>> {
@@ -179,6 +180,7 @@ impl Cache {
                 return;
             };
             cache.context.pages.sweep();
+            cache.context.evictor.shrink_to_limit();
             cache.follow_scopes();
             for resource in cache.resources() {
                 resource.update(|state| state.sweep(cache.context.limits.idle_timeout));

@@ -4,7 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{context::now, feed_handle::RunningFeed, resource::ResourceCache, state::State};
+use super::{
+    budget::Budget,
+    context::{Context, now},
+    feed_handle::RunningFeed,
+    resource::ResourceCache,
+    state::State,
+};
 use crate::{
     merge::Feed,
     object::Source,
@@ -16,6 +22,17 @@ pub struct Report {
     pub sets: Vec<SetReport>,
     pub feeds: Vec<FeedReport>,
     pub troubles: Vec<TroubleReport>,
+    /// An older nsmux tells none.
+    #[serde(default)]
+    pub limits: Vec<LimitReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LimitReport {
+    /// The flag, without its dashes.
+    pub name: String,
+    pub used: usize,
+    pub limit: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,8 +72,21 @@ pub struct TroubleReport {
 
 impl Report {
     /// All but the sets.
-    pub(super) fn gather(caches: &[Arc<ResourceCache>]) -> Self {
-        let mut report = Self::default();
+    pub(super) fn gather(context: &Context, caches: &[Arc<ResourceCache>]) -> Self {
+        let limit = |name: &str, budget: &Budget| LimitReport {
+            name: name.into(),
+            used: budget.used(),
+            limit: budget.most(),
+        };
+        let mut report = Self {
+            limits: vec![
+                limit("max-cache-bytes", &context.bytes),
+                limit("max-feeds", &context.feeds),
+                limit("max-watchers", &context.watchers),
+                limit("max-upstream-watches", &context.upstream_watches),
+            ],
+            ..Self::default()
+        };
         for cache in caches {
             cache.with(|state| report.add(&cache.set, state));
         }

@@ -7,6 +7,7 @@ use tokio::sync::{Notify, futures::Notified};
 
 use super::{
     context::{Context, now},
+    eviction::{Holder, Holding, Usage},
     failure::Failure,
     feed_handle::FeedHandle,
     lister_watcher::{ListerWatcher, QuerySpec},
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     merge::{Feed, FeedId, Gone, ResumeIndex},
+    telemetry::metrics::Limit,
     wire::{Codec, Encoding, Offer, Resource, Status, all_of},
 };
 
@@ -161,13 +163,16 @@ impl ResourceCache {
         let largest = self.context.limits.max_object_bytes;
         Reader {
             upstream: self.backing.upstream.clone(),
-            bytes: self.context.bytes.clone(),
+            evictor: self.context.evictor.clone(),
+            find_copy: None,
+            allowance: None,
             spec: QuerySpec {
                 resource: resource.clone(),
                 codec: Codec::new(resource, encoding, scope.strip_managed_fields, largest),
                 label_selector: all_of([scope.label_selector.as_str(), &selectors.labels]),
                 field_selector: all_of([scope.field_selector.as_str(), &selectors.fields]),
                 other_parameters: selectors.others.clone(),
+                asked: now().into(),
             },
         }
     }
@@ -211,9 +216,6 @@ impl ResourceCache {
     fn after_change(&self, state: &mut State, id: FeedId) -> Option<Arc<FeedHandle>> {
         let running = state.running.get_mut(&id)?;
         let has_news = running.after_change(state.index.feed_mut(id)?, &self.context);
-        let has_news = has_news
-            .map_err(|cause| state.index.end_epoch(id, cause))
-            .ok()?;
         has_news.then(|| running.handle.clone())
     }
 
@@ -231,5 +233,36 @@ impl ResourceCache {
             .into_iter()
             .for_each(|feed| feed.watchers.notify());
         self.changed.notify_waiters();
+    }
+}
+
+impl Holder for ResourceCache {
+    fn holdings(self: Arc<Self>) -> Vec<Holding> {
+        let state = self.state.lock();
+        let last_lists = state.queries.iter().cloned().filter_map(|query| {
+            let bytes = query.last_list.lock().as_ref()?.0.listed.bytes();
+            Some(Holding {
+                usage: Usage::Spare,
+                bytes,
+                evict: Box::new(move |_| *query.last_list.lock() = None),
+            })
+        });
+        let feeds = state.unused_feeds().into_iter().filter_map(|(id, unused)| {
+            let cache = self.clone();
+            let evict = move |limit| match limit {
+                Limit::CacheBytes => cache.end_feed(id, Gone::CacheFull),
+                _ => cache.end_feed(id, Gone::Idle),
+            };
+            Some(Holding {
+                usage: if unused.is_zero() {
+                    Usage::WatchedFeed
+                } else {
+                    Usage::UnusedFeed(unused)
+                },
+                bytes: state.index.feed(id)?.bytes(),
+                evict: Box::new(evict),
+            })
+        });
+        last_lists.chain(feeds).collect()
     }
 }

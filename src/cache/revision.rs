@@ -69,7 +69,7 @@ pub async fn read_revision(
     generation: &ReadGeneration,
 ) -> Result<(Option<Rv>, Codec), Failure> {
     let read = || any_first_page(query, generation, At::Latest);
-    let list = read_latest(cache, generation, read, |list| list).await?;
+    let list = read_latest(cache, generation, read).await?;
     Ok((list.rv, list.codec))
 }
 
@@ -77,16 +77,15 @@ pub async fn read_revision(
 ///
 /// With several servers, kine can answer an empty range at a stale revision. So such a reply is not
 /// believed at once if it is below what nsmux has seen: it would hide writes, or pass for a restore.
-pub async fn read_latest<T, F: Future<Output = Result<T, Failure>>>(
+pub async fn read_latest<F: Future<Output = Result<List, Failure>>>(
     cache: &ResourceCache,
     generation: &ReadGeneration,
     read: impl Fn() -> F,
-    list_of: impl Fn(&T) -> &List,
-) -> Result<T, Failure> {
+) -> Result<List, Failure> {
     let mut retries = 0..STALE_READS;
     loop {
         let reply = read().await?;
-        let List { rv, objects, .. } = list_of(&reply);
+        let List { rv, objects, .. } = &reply;
         let Some(rv) = *rv else {
             return Ok(reply);
         };
@@ -102,7 +101,7 @@ pub async fn read_latest<T, F: Future<Output = Result<T, Failure>>>(
 pub async fn any_first_page(
     query: &Query,
     generation: &ReadGeneration,
-    at: At,
+    at: At<'_>,
 ) -> Result<List, Failure> {
     let mut refusal = None;
     // A source that is forbidden must not keep others from joining.

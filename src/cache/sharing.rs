@@ -34,7 +34,7 @@ pub async fn find_or_start_feed(
     from: Rv,
 ) -> Result<(), Failure> {
     if !share(cache, query, from).await {
-        start::start_feed(cache, query, from, usize::MAX).await?;
+        start::start_feed(cache, query, from, None).await?;
     }
     Ok(())
 }
@@ -122,8 +122,8 @@ async fn open_wide(cache: &Arc<ResourceCache>, wide: &Arc<Query>, from: Rv) {
                 .fold(from.min(revision), needed)
                 .max(oldest)
         });
-        let most = cache.context.limits.max_cache_bytes / WIDE_SHARE;
-        start::start_feed(cache, wide, from, most).await
+        let most = cache.context.bytes.most() / WIDE_SHARE;
+        start::start_feed(cache, wide, from, Some(most)).await
     };
     if let Err(Failure { status, .. }) = start.await
         && !matches!(status.code, 500 | 503 | 504)

@@ -3,12 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 
 use super::{budget::Charge, failure::Failure, lister_watcher::At, reader::Reader};
 use crate::{
-    object::{Rv, Snapshot, Source},
-    wire::{Codec, List, Status},
+    object::{Object, Rv, Snapshot, Source},
+    wire::{Codec, List, Resume},
 };
 
 /// How many sources of one query are asked at once.
@@ -33,11 +32,20 @@ pub enum Versioning {
     Exact,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Whole,
+    /// One page, and how to go on unless it is the last.
+    Page(Option<Resume>),
+}
+
 pub struct Listed {
     pub snapshot: Snapshot,
     pub versioning: Versioning,
     pub codec: Codec,
-    pub charge: Mutex<Charge>,
+    pub extent: Extent,
+    /// For the index, and for objects that were made for this list. Any other carries its own.
+    pub charge: Charge,
     /// Sources were read at their latest revision, because the watch cache lagged.
     pub was_behind: bool,
 }
@@ -48,23 +56,21 @@ impl Listed {
             snapshot: Snapshot::exact(rv.unwrap_or_default(), Vec::new()),
             versioning: rv.map_or(Versioning::None, |_| Versioning::Exact),
             codec,
-            charge: reader.bytes.no_charge().into(),
+            extent: Extent::Whole,
+            charge: reader.evictor.bytes.no_charge(),
             was_behind: false,
         }
     }
 
     /// Begins with one source's list, whose revision the others are to follow.
-    pub fn from_first(reader: &Reader, (list, charge): (List, Charge)) -> Self {
+    pub fn from_first(reader: &Reader, list: List) -> Self {
         let mut listed = Self::empty(reader, list.codec.clone(), list.rv);
-        listed.add(list, charge);
+        listed.add(list);
         listed
     }
 
-    /// For objects that a feed holds too, and is charged for.
-    pub fn charge_index_only(&self) -> Result<(), Status> {
-        self.charge
-            .lock()
-            .resize(size_of_val(self.snapshot.objects.as_slice()))
+    pub fn bytes(&self) -> usize {
+        self.snapshot.objects.iter().map(Object::weight).sum()
     }
 
     pub fn rv(&self) -> Option<Rv> {
@@ -95,7 +101,7 @@ impl Listed {
                 504 if when_behind == WhenBehind::ReadLatest => {
                     let latest = reader.list(&source, At::Latest).await?;
                     // Then it is not the cache that is behind, but a restored etcd.
-                    if latest.0.rv < rv {
+                    if latest.rv < rv {
                         return Err(failure);
                     }
                     is_behind.store(true, Ordering::Relaxed);
@@ -105,16 +111,19 @@ impl Listed {
             }
         };
         let mut parts = stream::iter(sources).map(read).buffer_unordered(FAN_OUT);
-        while let Some((list, charge)) = parts.try_next().await? {
-            self.add(list, charge);
+        while let Some(list) = parts.try_next().await? {
+            self.add(list);
         }
         self.was_behind = is_behind.load(Ordering::Relaxed);
         // Each part is a sorted run, which this sort only has to merge.
         self.snapshot.objects.sort_by(|a, b| a.key.cmp(&b.key));
+        self.snapshot.objects.shrink_to_fit();
+        let index = size_of_val(self.snapshot.objects.as_slice());
+        reader.evictor.resize(&mut self.charge, index)?;
         Ok(self)
     }
 
-    fn add(&mut self, mut list: List, charge: Charge) {
+    fn add(&mut self, mut list: List) {
         let versioning = match list.rv {
             None => Versioning::None,
             Some(rv) if rv == self.snapshot.rv => Versioning::Exact,
@@ -128,6 +137,5 @@ impl Listed {
             self.codec = list.codec;
         }
         self.snapshot.objects.append(&mut list.objects);
-        self.charge.get_mut().absorb(charge);
     }
 }

@@ -7,27 +7,23 @@ use super::{
     failure::Failure,
     feed_handle::RunningFeed,
     query::Query,
-    reads,
+    reader::Allowance,
     resource::ResourceCache,
     revision,
     snapshot::{Listed, WhenBehind},
-    supervisor,
-    upstream_watch::open_all,
+    supervisor, upstream_list,
+    upstream_watch::{charge_watches, open_all},
 };
-use crate::{
-    merge::ReadGeneration,
-    object::{Object, Rv},
-    wire::Status,
-};
+use crate::{merge::ReadGeneration, object::Rv};
 
 /// Tries once to give the query a feed that can serve a watch from `from`. It is no error if the
 /// set changed meanwhile or that resourceVersion turned out too old: the next plan will show it.
-/// It fails if the objects take more than `most_bytes`.
+/// With `most_bytes`, it fails as soon as the objects take more, and nothing is evicted for them.
 pub async fn start_feed(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
     from: Rv,
-    most_bytes: usize,
+    most_bytes: Option<usize>,
 ) -> Result<(), Failure> {
     // Those who queued behind a failed start must not each repeat it.
     query
@@ -40,7 +36,7 @@ async fn attempt(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
     from: Rv,
-    most_bytes: usize,
+    most_bytes: Option<usize>,
 ) -> Result<(), Failure> {
     let generation = revision::generation(cache, query).await?;
     if cache.with(|state| state.index.feed_of(query.id).is_some()) {
@@ -78,26 +74,26 @@ async fn start_at(
     query: &Arc<Query>,
     generation: &ReadGeneration,
     rv: Rv,
-    most_bytes: usize,
+    most_bytes: Option<usize>,
 ) -> Result<(), Failure> {
-    let slot = cache.context.feeds.charge(1)?;
-    let listed = match take_last_list(cache, query, rv) {
-        Some(listed) => listed,
-        None => reads::exact(query, generation, rv, WhenBehind::ReadLatest).await?,
+    let watch_slots = charge_watches(cache, generation.members.len())?;
+    let slot = cache.context.evictor.charge_feed(&cache.context.feeds, 1)?;
+    let allowance = most_bytes.map(Allowance::new);
+    let listed = match (take_last_list(cache, query, rv), allowance) {
+        (Some(listed), Some(allowance)) => allowance.spend(listed.bytes()).map(|()| listed)?,
+        (Some(listed), None) => listed,
+        (None, allowance) => {
+            upstream_list::exact(
+                cache,
+                query,
+                generation,
+                rv,
+                WhenBehind::ReadLatest,
+                allowance,
+            )
+            .await?
+        }
     };
-    if listed
-        .snapshot
-        .objects
-        .iter()
-        .map(Object::weight)
-        .sum::<usize>()
-        > most_bytes
-    {
-        return Err(Status::too_many_requests(format!(
-            "all objects together take more than {most_bytes} bytes"
-        ))
-        .into());
-    }
     let rv = listed
         .rv()
         .ok_or_else(|| Failure::unwatchable(&query.reader.spec.resource))?;
@@ -114,10 +110,7 @@ async fn start_at(
         let id = state
             .index
             .start_feed(query.id, generation, snapshot, now())?;
-        let mut bytes = cache.context.bytes.no_charge();
-        bytes.take_over(state.index.feed(id)?.bytes());
-        listed.charge_index_only().ok();
-        let running = RunningFeed::new(id, query.clone(), listed.codec.clone(), slot, bytes);
+        let running = RunningFeed::new(id, query.clone(), listed.codec.clone(), slot, watch_slots);
         supervisor::spawn(cache.clone(), running.handle.clone(), watches);
         state.running.insert(id, running)
     });

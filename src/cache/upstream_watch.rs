@@ -6,12 +6,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::{task::coop::consume_budget, time::sleep_until};
 
 use super::{
+    budget::Charge,
     context::now,
     failure::Failure,
     feed_handle::FeedHandle,
     lister_watcher::ReadError,
     query::Query,
-    reader::{OpenWatch, Reader},
+    reader::{OpenWatch, Reader, despite_throttling},
     resource::ResourceCache,
     snapshot::FAN_OUT,
 };
@@ -51,7 +52,8 @@ pub async fn open_all(
     from: Rv,
 ) -> Result<Vec<(Source, OpenWatch)>, Failure> {
     let open = |source| async move {
-        let watch = query.reader.watch(&source, from, lifetime(cache)).await?;
+        let watch = despite_throttling(|| query.reader.watch(&source, from, lifetime(cache))).await;
+        let watch = watch.map_err(|error| query.reader.failure("watch", &source, error))?;
         Ok((source, watch))
     };
     stream::iter(sources)
@@ -59,6 +61,15 @@ pub async fn open_all(
         .buffer_unordered(FAN_OUT)
         .try_collect()
         .await
+}
+
+/// The share of --max-upstream-watches for so many sources. Unused feeds make room for it.
+pub fn charge_watches(cache: &ResourceCache, sources: usize) -> Result<Charge, Status> {
+    let context = &cache.context;
+    match cache.backing.is_stand_in {
+        true => Ok(context.upstream_watches.no_charge()),
+        false => (context.evictor).charge_feed(&context.upstream_watches, sources),
+    }
 }
 
 pub fn lifetime(cache: &ResourceCache) -> Duration {
@@ -86,7 +97,13 @@ impl FeedSource {
         self.reader()
             .watch(&self.source, from, timeout)
             .await
-            .map_err(Ending::Rejected)
+            .map_err(|error| Ending::Rejected(self.reader().failure("watch", &self.source, error)))
+    }
+
+    /// Room for a watch beside the source's own, if --max-upstream-watches leaves any.
+    pub fn second_watch(&self) -> Option<Charge> {
+        let amount = usize::from(!self.cache.backing.is_stand_in);
+        self.cache.context.upstream_watches.charge(amount).ok()
     }
 
     pub fn lost(&self, how: &str) -> Failure {
@@ -130,6 +147,7 @@ impl FeedSource {
                     feed.handle_event(&self.source, event, now())
                 }),
             };
+            self.cache.context.evictor.shrink_to_limit();
             match resume_rv {
                 None => return Ending::Unwanted,
                 Some(rv) if rv >= enough => return Ending::Closed,

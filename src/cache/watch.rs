@@ -118,7 +118,7 @@ async fn begin_with_state(
             Step::Fresh(oldest) => oldest,
             Step::Exact(_) | Step::Expired(_) => break,
         };
-        let (fresh, watchable) = reads::fresh(cache, query, oldest).await?;
+        let (fresh, watchable) = reads::fresh(cache, query, oldest, None).await?;
         let rv = fresh
             .listed
             .rv()

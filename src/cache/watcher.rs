@@ -44,7 +44,7 @@ pub struct Watcher {
     feed: Arc<FeedHandle>,
     narrowing: Narrowing,
     cursor: Cursor,
-    initial: Option<Box<InitialEvents>>,
+    initial: Option<InitialEvents>,
     news: Listener,
     bookmarks: bool,
     /// Fires at the next bookmark or at the deadline.
@@ -65,11 +65,14 @@ impl Stream for Watcher {
             if self.caught_up && self.news.poll_notified(cx).is_pending() {
                 ready!(self.timer.as_mut().poll(cx));
             }
-            let mut batch = self
-                .initial
-                .as_mut()
-                .and_then(Iterator::next)
-                .unwrap_or_else(|| self.read_journal());
+            let mut batch = match self.initial.as_mut().and_then(Iterator::next) {
+                Some(Ok(batch)) => batch,
+                Some(Err(cause)) => {
+                    self.finished = true;
+                    vec![expired(&self.codec(), cause)]
+                }
+                None => self.read_journal(),
+            };
             if let Some(first) = batch.first_mut() {
                 if std::mem::take(&mut self.sent_nothing) {
                     *first = self.codec().first_frame(std::mem::take(first));
@@ -98,7 +101,9 @@ impl Watcher {
         let bookmark = marked || (options.allow_bookmarks && cache.backing.is_stand_in);
         let initial = state
             .filter(|_| options.wants_initial_events())
-            .map(|listed| Box::new(InitialEvents::new(listed, bookmark.then_some(marked))));
+            .map(|listed| {
+                InitialEvents::new(&cache.context.evictor, listed, bookmark.then_some(marked))
+            });
         let deadline = options.timeout.map(|timeout| Instant::now() + timeout);
 
         Self {

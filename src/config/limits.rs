@@ -1,9 +1,11 @@
 //! Bounds on memory and time. Each default is above real use.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use bytesize::ByteSize;
 use clap::Args;
+
+use super::cgroup;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Limits")]
@@ -12,9 +14,10 @@ pub struct Limits {
     #[arg(long, env = "NSMUX_MAX_JOURNAL_BYTES", value_name = "SIZE", default_value = "32MiB", value_parser = size)]
     pub max_journal_bytes: usize,
 
-    /// Objects and events held in memory, all feeds and lists together
-    #[arg(long, env = "NSMUX_MAX_CACHE_BYTES", value_name = "SIZE", default_value = "2GiB", value_parser = size)]
-    pub max_cache_bytes: usize,
+    /// Objects and events held in memory, all feeds and lists together [default: 2GiB, or what fits
+    /// into the container's memory limit]
+    #[arg(long, env = "NSMUX_MAX_CACHE_BYTES", value_name = "SIZE", value_parser = size)]
+    max_cache_bytes: Option<usize>,
 
     /// Distinct queries that are cached at once
     #[arg(long, env = "NSMUX_MAX_FEEDS", value_name = "N", default_value = "1000", value_parser = count)]
@@ -24,13 +27,17 @@ pub struct Limits {
     #[arg(long, env = "NSMUX_MAX_WATCHERS", value_name = "N", default_value = "20000", value_parser = count)]
     pub max_watchers: usize,
 
-    /// Lists held in memory between their pages
+    /// Lists held whole between their pages, because they cannot be read a page at a time
     #[arg(long, env = "NSMUX_MAX_SNAPSHOTS", value_name = "N", default_value = "256", value_parser = count)]
     pub max_snapshots: usize,
 
     /// Upstream requests that await their reply at once
     #[arg(long, env = "NSMUX_MAX_UPSTREAM_REQUESTS", value_name = "N", default_value = "1024", value_parser = count)]
     pub max_upstream_requests: usize,
+
+    /// Watches that nsmux keeps open on the API server: one for each namespace of each feed
+    #[arg(long, env = "NSMUX_MAX_UPSTREAM_WATCHES", value_name = "N", default_value = "50000", value_parser = count)]
+    pub max_upstream_watches: usize,
 
     /// The largest object in a merged list or watch
     #[arg(long, env = "NSMUX_MAX_OBJECT_BYTES", value_name = "SIZE", default_value = "16MiB", value_parser = size)]
@@ -69,6 +76,20 @@ pub struct Limits {
     pub watch_renewal: Duration,
 }
 
+impl Limits {
+    pub fn max_cache_bytes(&self) -> usize {
+        let default = || cache_within(cgroup::memory_limit(Path::new("/")));
+        self.max_cache_bytes.unwrap_or_else(default)
+    }
+}
+
+/// The process takes up to a quarter more than its cache, and 32 MiB.
+fn cache_within(memory_limit: Option<u64>) -> usize {
+    const DEFAULT: u64 = 2 << 30;
+    let fitting = |limit: u64| (limit.saturating_sub(32 << 20) / 5 * 4).max(limit / 4);
+    memory_limit.map_or(DEFAULT, fitting).min(DEFAULT) as usize
+}
+
 fn size(text: &str) -> Result<usize, String> {
     let size: ByteSize = text.parse().map_err(|_| "expected a size such as 64MiB")?;
     above_zero(usize::try_from(size.as_u64()).unwrap_or(usize::MAX))
@@ -94,4 +115,24 @@ fn above_zero<T: Default + PartialEq>(value: T) -> Result<T, String> {
         return Err("must be above zero".into());
     }
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cache_within;
+
+    #[test]
+    fn the_default_cache_fits_into_the_memory_limit() {
+        let limits = [
+            None,
+            Some(u64::MAX),
+            Some(1312 << 20),
+            Some(192 << 20),
+            Some(32 << 20),
+        ];
+        assert_eq!(
+            limits.map(|limit| cache_within(limit) >> 20),
+            [2048, 2048, 1024, 128, 8]
+        );
+    }
 }

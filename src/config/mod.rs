@@ -1,6 +1,7 @@
 //! Settings, from flags, variables and files. Nothing here needs a cluster.
 
 mod bundle;
+mod cgroup;
 mod check;
 mod cluster;
 mod files;

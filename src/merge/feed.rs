@@ -174,7 +174,9 @@ impl Feed {
             self.progress.received(source),
             self.progress.complete(source),
         );
-        let listed = complete.filter(|_| complete > received);
+        // A later page of a list can show an object that the proof had hidden.
+        let has_seen_listed = received >= self.newest_listed.get(source).copied();
+        let listed = complete.filter(|_| complete > received && has_seen_listed);
         listed
             .inspect(|rv| self.progress.start(source.clone(), *rv))
             .is_some()

@@ -20,9 +20,9 @@ use tokio_tungstenite::{
 
 use super::{guard, http1_writer::Lender, listen::Io};
 use crate::{
-    object::Object,
+    cache::ListBody,
     upstream::{Body, BoxError, boxed, empty, full},
-    wire::{Encoding, Format, LENGTH_BYTES, ListChunks, Offer, Status},
+    wire::{Encoding, Format, LENGTH_BYTES, Offer, Status},
 };
 
 /// Frames are joined into writes of about this size, so that a huge batch is never copied whole.
@@ -33,10 +33,7 @@ const INCOMING_BYTES: usize = 4096;
 const CLOSE_WAIT: Duration = Duration::from_secs(5);
 
 /// Answers a list.
-pub fn list<T>(offer: Offer, chunks: ListChunks<T>) -> Response<Body>
-where
-    T: AsRef<[Object]> + Send + 'static,
-{
+pub fn list(offer: Offer, mut chunks: ListBody) -> Response<Body> {
     if offer.yaml {
         let yaml = async {
             let yaml = tokio::task::spawn_blocking(|| to_yaml(chunks)).await??;
@@ -45,8 +42,16 @@ where
         let body = boxed(StreamBody::new(stream::once(yaml)));
         return response("application/yaml", body);
     }
-    let length = chunks.byte_len().into();
-    let body = body_of(stream::iter(chunks));
+    let (length, mut unsent) = (chunks.length.into(), chunks.length);
+    // A body that merely ended could pass for a shorter list.
+    let frames = std::iter::from_fn(move || {
+        (unsent > 0).then(|| {
+            let chunk = chunks.next().ok_or("the client was cut off")?;
+            unsent = unsent.saturating_sub(chunk.len());
+            Ok::<_, BoxError>(Frame::data(chunk))
+        })
+    });
+    let body = boxed(StreamBody::new(stream::iter(frames)));
     let mut response = response(offer.encoding.content_type(false), body);
     response
         .headers_mut()

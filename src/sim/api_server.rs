@@ -15,7 +15,7 @@ use tokio::{
 
 use super::cluster::{Change, Cluster, Revision, SPACES, Selector, Set, Space};
 use crate::{
-    cache::{At, Events, ListerWatcher, QuerySpec, ReadError, Reading},
+    cache::{At, Events, ListerWatcher, Pieces, QuerySpec, ReadError, Reading, in_one_piece},
     object::{EventType, Rv, Source},
     wire::{Decoded, Encoding, Format, List, Status},
 };
@@ -143,10 +143,10 @@ impl ListerWatcher for ApiServer {
         &'a self,
         spec: &'a QuerySpec,
         source: &'a Source,
-        at: At,
+        at: At<'a>,
         limit: Option<usize>,
-    ) -> Reading<'a, List> {
-        Box::pin(async move {
+    ) -> Pieces<'a> {
+        in_one_piece(async move {
             self.travel().await;
             self.state().admit(spec, source)?;
             if self.state().must_wait_for(at) {
@@ -267,6 +267,7 @@ impl Server {
         match at {
             At::Latest => self.cache_stopped_at.is_some(),
             At::Exactly(rv) | At::NotOlderThan(rv) => rv.0 > self.cache_revision(),
+            At::Continue(token) => read_token(token).0 > self.cache_revision(),
         }
     }
 
@@ -278,31 +279,45 @@ impl Server {
         limit: Option<usize>,
     ) -> Result<List, ReadError> {
         self.write_other_kinds();
+        // Revisions, proofs and the pages of a client have small limits, and feeds start from no such list.
+        let is_partial = limit.is_some_and(|limit| limit < 500);
+        let (at, sent) = match at {
+            At::Continue(token) => (At::Exactly(Rv(read_token(token).0)), read_token(token).1),
+            other => (other, 0),
+        };
         let rv = match at {
             At::Latest => self.cluster.revision,
             _ if self.must_wait_for(at) => {
                 return Err(Status::timeout("too large resource version").into());
             }
             At::Exactly(rv) if rv.0 < self.compacted() => {
-                self.lost_history |= limit.is_none();
+                self.lost_history |= !is_partial;
                 return Err(Status::expired("compacted").into());
             }
             At::Exactly(rv) => rv.0,
-            At::NotOlderThan(_) => self.cache_revision(),
+            At::NotOlderThan(_) | At::Continue(_) => self.cache_revision(),
         };
         let mut objects = Vec::new();
         if let Some(space) = Space::of(source) {
             objects = self.cluster.list(selector_of(spec), space, rv);
-            if limit.is_some() && self.hides_an_object(selector_of(spec), space, rv) {
+            if is_partial && self.hides_an_object(selector_of(spec), space, rv) {
                 self.escaped = self.escaped.with(space, true);
             }
         }
-        let more = limit.is_some_and(|limit| objects.len() > limit);
-        objects.truncate(limit.unwrap_or(usize::MAX));
+        objects.drain(..sent.min(objects.len()));
+        // A server may send fewer than the limit, and whole lists are then read in pages too.
+        let length = match limit {
+            Some(_) if !is_partial && fastrand::u8(..4) == 0 => 1,
+            _ => limit.unwrap_or(usize::MAX),
+        };
+        let remaining = objects.len().saturating_sub(length);
+        objects.truncate(length);
+        let counts = remaining > 0 && selector_of(spec) == Selector::Everything;
         Ok(List {
             codec: spec.codec.clone(),
             rv: Some(Rv(rv)),
-            more,
+            continue_token: (remaining > 0).then(|| format!("{rv}/{}", sent + length)),
+            remaining: counts.then_some(remaining),
             objects,
         })
     }
@@ -442,6 +457,15 @@ impl Server {
         watch.sent_rv = visible;
         Ok(Some(Ok(Decoded::Bookmark(Rv(visible)))))
     }
+}
+
+/// A continue token's revision, and how many objects were sent before it.
+fn read_token(token: &str) -> (Revision, usize) {
+    let (rv, sent) = token.split_once('/').expect("a token of this server");
+    (
+        rv.parse().expect("a revision"),
+        sent.parse().expect("a count"),
+    )
 }
 
 fn selector_of(spec: &QuerySpec) -> Selector {

@@ -304,11 +304,17 @@ pub fn no_needless_410(history: &History, _: usize, exchange: &Exchange) -> Verd
             && !other.has_query_of(exchange)
             && other.asked + micros(LIST_PATIENCE) < refused
     });
+    // Such a refusal stands for every later watch from that resourceVersion.
+    let was_doubted = history.exchanges().any(|(_, other)| {
+        other.has_query_of(exchange)
+            && matches!(other.start, Start::Resume(from) if from.rv >= point.rv)
+            && matches!(other.end, Some((at, End::Refused(Gone::IncompleteList))) if at < refused)
+    });
     let excused = refused > handed_out + micros(LIST_PATIENCE)
         || refused > record.first_fault
         || record.sets.len() > 1
         || !earlier.has_query_of(exchange)
-        || (cause == Gone::TooOld && has_sibling)
+        || (cause == Gone::TooOld && (has_sibling || was_doubted))
         || (cause == Gone::Evicted && refused > micros(JOURNAL_LIFETIME))
         || (cause == Gone::IncompleteList && names_doubtful_list(history, exchange, point.rv));
     ensure!(excused, "is refused at {}: {cause}", point.rv);

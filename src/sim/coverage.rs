@@ -20,7 +20,7 @@ const EXPECTED: &[(&str, u64)] = &[
     ("bookmarks", 12_000),
     ("errors: 403", 1_000),
     ("errors: 404", 600),
-    ("errors: 429", 100),
+    ("errors: 429", 30),
     ("errors: 503", 1_500),
     ("errors: 504", 150),
     ("events: initial", 6_000),

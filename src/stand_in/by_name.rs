@@ -10,7 +10,7 @@ use super::{
     present::Presenter,
 };
 use crate::{
-    cache::{ApiServer, At, ListerWatcher, QuerySpec, ReadError, may},
+    cache::{ApiServer, At, ListerWatcher, QuerySpec, ReadError, join_pieces, may},
     object::{Namespace, Source},
     sets::{Members, View, WhenForbidden},
     wire::{Format, Offer, Resource, Shape, Status},
@@ -57,7 +57,7 @@ async fn namespace(
     let source = Source::Name(name.into());
     let list = in_time(
         GET_TIMEOUT,
-        api_server.list(spec, &source, At::Latest, None),
+        join_pieces(api_server.list(spec, &source, At::Latest, None)),
     )
     .await;
     match list.and_then(|list| list.objects.first().map(real).transpose()) {

@@ -10,10 +10,13 @@ use super::{
     present::joined,
 };
 use crate::{
-    cache::{ApiServer, At, Backing, Events, ListerWatcher, QuerySpec, Reading, Scope, may},
+    cache::{
+        ApiServer, At, Backing, Events, ListerWatcher, Pieces, QuerySpec, Reading, Scope,
+        in_one_piece, may,
+    },
     object::{Rv, Source},
     sets::{Sets, View, WhenForbidden},
-    wire::{List, Resource, Status},
+    wire::{Resource, Status},
 };
 
 pub struct Configured {
@@ -51,13 +54,13 @@ impl ListerWatcher for Configured {
         &'a self,
         spec: &'a QuerySpec,
         _: &'a Source,
-        at: At,
-        limit: Option<usize>,
-    ) -> Reading<'a, List> {
+        at: At<'a>,
+        _limit: Option<usize>,
+    ) -> Pieces<'a> {
         if at == At::Latest {
             load(&self.objects, &self.sets, &spec.resource);
         }
-        Box::pin(std::future::ready(self.objects.list(spec, at, limit)))
+        in_one_piece(std::future::ready(self.objects.list(spec, at)))
     }
 
     fn watch<'a>(

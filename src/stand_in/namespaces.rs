@@ -24,11 +24,14 @@ use super::{
     objects::Objects,
 };
 use crate::{
-    cache::{ApiServer, At, Backing, Events, ListerWatcher, QuerySpec, ReadError, Reading, Scope},
+    cache::{
+        ApiServer, At, Backing, Events, ListerWatcher, Pieces, QuerySpec, ReadError, Reading,
+        Scope, in_one_piece, join_pieces,
+    },
     object::{Event, EventType, Namespace, Object, Rv, Source},
     sets::{Members, Sets},
     shared_read::SharedRead,
-    wire::{Codec, DecodeError, Decoded, List, Resource, Status},
+    wire::{Codec, DecodeError, Decoded, Resource, Status},
 };
 
 const READS_AT_ONCE: usize = 16;
@@ -125,7 +128,7 @@ impl VirtualNamespaces {
         let all = Source::all();
         let list = in_time(
             LIST_TIMEOUT,
-            self.api_server.list(&self.spec, &all, At::Latest, None),
+            join_pieces(self.api_server.list(&self.spec, &all, At::Latest, None)),
         );
         let (items, listed_at): (Vec<_>, _) = match (list.await, self.members()?) {
             (Ok(list), _) => (
@@ -267,14 +270,14 @@ impl ListerWatcher for Arc<VirtualNamespaces> {
         &'a self,
         spec: &'a QuerySpec,
         _: &'a Source,
-        at: At,
-        limit: Option<usize>,
-    ) -> Reading<'a, List> {
-        Box::pin(async move {
+        at: At<'a>,
+        _limit: Option<usize>,
+    ) -> Pieces<'a> {
+        in_one_piece(async move {
             if at == At::Latest {
                 self.refresh().await?;
             }
-            self.objects.list(spec, at, limit)
+            self.objects.list(spec, at)
         })
     }
 

@@ -85,26 +85,26 @@ impl Objects {
         }
     }
 
-    pub fn list(&self, spec: &QuerySpec, at: At, limit: Option<usize>) -> Result<List, ReadError> {
+    pub fn list(&self, spec: &QuerySpec, at: At<'_>) -> Result<List, ReadError> {
         if let At::NotOlderThan(rv) = at {
             self.advance_to(rv);
         }
         let state = self.state.lock();
         let rv = match at {
             At::Exactly(rv) => state.require_current(rv)?,
-            At::Latest | At::NotOlderThan(_) => state.revision,
+            At::Latest | At::NotOlderThan(_) | At::Continue(_) => state.revision,
         };
         let (selector, presenter) = self.understand(spec, &state)?;
-        let mut selected = state
+        let selected = state
             .items
             .values()
             .filter(|(item, _)| selector.admits(item));
-        let page = selected.by_ref().take(limit.unwrap_or(usize::MAX));
         Ok(List {
-            objects: page
+            objects: selected
                 .map(|(item, rv)| presenter.object(item, *rv))
                 .collect::<Result<_, _>>()?,
-            more: selected.next().is_some(),
+            continue_token: None,
+            remaining: None,
             rv: Some(rv),
             codec: presenter.codec,
         })

@@ -25,6 +25,8 @@ pub struct Metrics {
     pub expired: IntCounterVec,
     pub limits_hit: IntCounterVec,
     pub upstream_requests: IntGauge,
+    pub upstream_read_budget: IntGauge,
+    pub upstream_watches: IntGauge,
     pub upstream_connections: IntGauge,
     pub upstream_errors: IntCounterVec,
     pub lagging_namespaces: IntGauge,
@@ -45,6 +47,7 @@ pub enum Limit {
     Watchers,
     Snapshots,
     UpstreamRequests,
+    UpstreamWatches,
     ObjectBytes,
     HeaderBytes,
     HeaderTimeout,
@@ -59,6 +62,7 @@ impl Limit {
             Self::Watchers => "watchers",
             Self::Snapshots => "snapshots",
             Self::UpstreamRequests => "upstream_requests",
+            Self::UpstreamWatches => "upstream_watches",
             Self::ObjectBytes => "object_bytes",
             Self::HeaderBytes => "header_bytes",
             Self::HeaderTimeout => "header_timeout",
@@ -130,6 +134,14 @@ impl Metrics {
             upstream_requests: gauge(
                 "nsmux_upstream_requests",
                 "Upstream requests that await their reply",
+            ),
+            upstream_read_budget: gauge(
+                "nsmux_upstream_read_budget",
+                "Reads for the cache that may be under way at once; 429s lower it",
+            ),
+            upstream_watches: gauge(
+                "nsmux_upstream_watches",
+                "Watches that count towards --max-upstream-watches",
             ),
             upstream_connections: gauge("nsmux_upstream_connections", "Open upstream connections"),
             upstream_errors: counter_by(

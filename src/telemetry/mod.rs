@@ -21,10 +21,6 @@ impl Share {
         Self { gauge, amount: 1 }
     }
 
-    pub fn amount(&self) -> usize {
-        self.amount
-    }
-
     pub fn set(&mut self, amount: usize) {
         self.gauge.add(amount as i64 - self.amount as i64);
         self.amount = amount;

@@ -9,6 +9,7 @@ mod kubeconfig;
 mod liveness;
 mod login;
 mod multiplexed;
+mod pace;
 mod pool;
 mod proxy;
 mod replay;
@@ -26,7 +27,10 @@ use http::{
 };
 use http_body::Body as _;
 use rustls::pki_types::CertificateDer;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
 
 pub use self::{
     body::{Body, BoxError, Holding, boxed, empty, full, read},
@@ -35,6 +39,7 @@ pub use self::{
     kubeconfig::{Context, OWN_EXTENSION},
     login::finish_saving_login,
     multiplexed::HOP_HEADERS,
+    pace::Turn,
     proxy::is_loopback,
     source::{Options, Whereabouts},
     tls::certificate_pem,
@@ -42,6 +47,7 @@ pub use self::{
 use self::{
     dial::{Dialer, Purpose},
     login::Login,
+    pace::Pacer,
     pool::Pool,
     source::Source,
 };
@@ -78,6 +84,7 @@ struct Inner {
     anonymous: Arc<Pool>,
     permits: Semaphore,
     max_requests: usize,
+    pacer: Arc<Pacer>,
 }
 
 impl Upstream {
@@ -99,6 +106,7 @@ impl Upstream {
             dialer,
             permits: Semaphore::new(limits.max_upstream_requests.min(Semaphore::MAX_PERMITS)),
             max_requests: limits.max_upstream_requests,
+            pacer: Pacer::new(limits.max_upstream_requests),
         })))
     }
 
@@ -197,6 +205,35 @@ impl Upstream {
         request: Request<Body>,
     ) -> Result<Response<Body>, SendError> {
         let _permit = self.permit().await?;
+        self.exchange(identity, request, Some(&self.0.pacer)).await
+    }
+
+    /// Waits until the budget for the cache's reads has room. Work that was `asked` for earlier
+    /// goes first.
+    pub async fn turn(&self, asked: Instant) -> Turn {
+        self.0.pacer.turn(asked).await
+    }
+
+    /// As [`Self::send`], for one of the cache's reads. It takes no room from other requests.
+    pub async fn send_in_turn(
+        &self,
+        turn: &mut Turn,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, SendError> {
+        let response = turn
+            .during(self.exchange(Identity::Own, request, None))
+            .await?;
+        turn.handle_reply(response.status());
+        Ok(response)
+    }
+
+    /// The reads of the pacer that it `outranks` make way for the request.
+    async fn exchange(
+        &self,
+        identity: Identity,
+        request: Request<Body>,
+        outranks: Option<&Arc<Pacer>>,
+    ) -> Result<Response<Body>, SendError> {
         let _awaited = Share::one_of(&METRICS.upstream_requests);
         let (mut head, body) = request.into_parts();
         head.uri = self.absolute(&head.uri)?;
@@ -208,10 +245,12 @@ impl Upstream {
             && body.is_end_stream()
             && purpose(&head) == Purpose::Requests;
         let spare = is_read.then(|| head.clone());
-        let reply = self.attempt(identity, head, body).await?;
+        let reply = self.attempt(identity, head, body, outranks).await?;
         match spare {
             Some(head) if reply.renewed || matches!(reply.outcome, Err(SendError::Lost(_))) => {
-                self.attempt(identity, head, empty()).await?.outcome
+                self.attempt(identity, head, empty(), outranks)
+                    .await?
+                    .outcome
             }
             _ => reply.outcome,
         }
@@ -222,11 +261,12 @@ impl Upstream {
         identity: Identity,
         mut head: Parts,
         body: Body,
+        outranks: Option<&Arc<Pacer>>,
     ) -> Result<Reply, SendError> {
         let purpose = purpose(&head);
         if identity == Identity::Caller {
             return Ok(Reply {
-                outcome: self.0.anonymous.send(head, body, purpose).await,
+                outcome: self.0.anonymous.send(head, body, purpose, outranks).await,
                 renewed: false,
             });
         }
@@ -237,7 +277,7 @@ impl Upstream {
             None => head.headers.remove(AUTHORIZATION),
         };
         head.headers.extend(session.user.impersonation.clone());
-        let outcome = session.pool.send(head, body, purpose).await;
+        let outcome = session.pool.send(head, body, purpose, outranks).await;
         let is_refused = match &outcome {
             Ok(response) => response.status() == StatusCode::UNAUTHORIZED,
             Err(error) => session.has_certificate() && error.is_tls_alert(),

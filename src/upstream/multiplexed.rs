@@ -30,8 +30,9 @@ use super::{
 };
 use crate::telemetry::{Share, metrics::METRICS};
 
-/// The most that a stream whose reader has stalled can hold.
-const STREAM_WINDOW: u32 = 2 << 20;
+/// The most that a stream whose reader has stalled can hold, and that an event on the same
+/// connection can find ahead of it for each list.
+const STREAM_WINDOW: u32 = 512 << 10;
 const MAX_STREAMS: u32 = 500;
 /// Room for every stream to stall, so that those which do cannot starve the rest.
 const CONNECTION_WINDOW: u32 = 2 * MAX_STREAMS * STREAM_WINDOW;

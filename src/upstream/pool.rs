@@ -25,6 +25,7 @@ use super::{
     error::{Failure, SendError},
     liveness::Redial,
     multiplexed::{Multiplexed, Slot},
+    pace::Pacer,
     replay::Replay,
     tls::Tls,
 };
@@ -45,6 +46,8 @@ const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_PARALLEL_DIALS: usize = 16;
 /// The pause before each new try of a request that the server did not take, in milliseconds.
 const RESEND_PAUSES: [u64; 8] = [0, 0, 0, 10, 30, 100, 300, 1000];
+/// The same for one that found no seat because of nsmux's own reads.
+const SEAT_PAUSES: [u64; 8] = [2, 5, 10, 20, 50, 100, 200, 400];
 
 type Dial = Shared<BoxFuture<'static, Result<(), SendError>>>;
 
@@ -112,9 +115,12 @@ impl Pool {
         head: Parts,
         body: Body,
         purpose: Purpose,
+        outranks: Option<&Arc<Pacer>>,
     ) -> Result<Response<Body>, SendError> {
         let replay = Replay::new(body);
         let mut pauses = RESEND_PAUSES.into_iter().map(Duration::from_millis);
+        let mut seat_pauses = SEAT_PAUSES.into_iter().map(Duration::from_millis);
+        let mut _reads_paused = None;
         loop {
             let lease = self.lease(purpose).await?;
             let body = replay.rewind().ok_or_else(|| {
@@ -122,12 +128,23 @@ impl Pool {
                 SendError::Unreachable(cause.into())
             })?;
             let request = Request::from_parts(head.clone(), body);
+            let sent = tokio::time::Instant::now();
             let outcome = match lease {
                 Lease::Stream(slot) => slot.send(request).await,
                 Lease::Whole(sender) => self.send_http1(sender, request, purpose).await,
             };
             match (outcome, pauses.next()) {
-                (Ok(response), _) => return Ok(response),
+                (Ok(response), _) => {
+                    let paused = outranks.and_then(|pacer| pacer.make_way(sent, &response));
+                    let Some((paused, pause)) = paused.zip(seat_pauses.next()) else {
+                        return Ok(response);
+                    };
+                    _reads_paused = Some(paused);
+                    tokio::time::sleep(pause).await;
+                    if replay.rewind().is_none() {
+                        return Ok(response);
+                    }
+                }
                 (Err(Failure::Lost(cause)), _) => {
                     return Err(SendError::Lost(format!("{cause:#}").into()));
                 }

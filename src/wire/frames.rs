@@ -47,7 +47,7 @@ impl Frames {
                 Format::Protobuf => self.find_protobuf_end(&chunk)?,
             };
             let piece = chunk.split_to(end.unwrap_or(chunk.len()));
-            self.check_size(self.partial.len() + piece.len())?;
+            check_size(self.partial.len() + piece.len(), self.max_object_bytes)?;
             if !chunk.is_empty() {
                 self.unread.push_front(chunk);
             }
@@ -85,15 +85,15 @@ impl Frames {
             return Ok(None);
         };
         let size = LENGTH_BYTES.saturating_add(length as usize);
-        self.check_size(size)?;
+        check_size(size, self.max_object_bytes)?;
         Ok(Some(size - self.partial.len()).filter(|missing| *missing <= chunk.len()))
     }
+}
 
-    fn check_size(&self, size: usize) -> Result<(), DecodeError> {
-        let limit = self.max_object_bytes;
-        if size > limit.saturating_add(ENVELOPE_BYTES) {
-            return Err(DecodeError::TooLarge { limit });
-        }
-        Ok(())
+/// For the bytes of one object, with what surrounds it.
+pub(super) fn check_size(size: usize, limit: usize) -> Result<(), DecodeError> {
+    if size > limit.saturating_add(ENVELOPE_BYTES) {
+        return Err(DecodeError::TooLarge { limit });
     }
+    Ok(())
 }

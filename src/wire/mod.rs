@@ -17,7 +17,7 @@ mod tests;
 mod token;
 
 pub use accept::{Offer, negotiate};
-pub use codec::{Codec, Decoded, List, ListChunks, ListMeta, written};
+pub use codec::{Codec, Decoded, List, ListChunks, ListDecoder, ListMeta, written};
 pub use encoding::{Encoding, Format, Include, MetaVersion, Shape};
 pub use frames::{Frames, LENGTH_BYTES};
 pub use options::{ListOptions, Match, Version};
@@ -25,7 +25,7 @@ pub use path::Path;
 pub use resource::Resource;
 pub use selector::{FieldSelector, LabelSelector, SelectorError, all_of};
 pub use status::{Cause, Details, Status};
-pub use token::ContinueToken;
+pub use token::{ContinueToken, Resume};
 
 /// Bytes that break the rules of their encoding. It never quotes them: they may be a Secret's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -18,7 +18,7 @@ pub struct Field<'a> {
     /// 255 stands for all higher numbers too: nsmux reads no such field.
     pub number: u8,
     /// The whole field, with its tag.
-    raw: &'a [u8],
+    pub raw: &'a [u8],
     value: Value<'a>,
 }
 
@@ -83,7 +83,7 @@ pub fn get_text(message: &[u8], number: u8) -> Result<&str, DecodeError> {
         .map_err(|_| DecodeError::Malformed("a string is not UTF-8"))
 }
 
-fn take_field<'a>(rest: &mut &'a [u8]) -> Result<Field<'a>, DecodeError> {
+pub fn take_field<'a>(rest: &mut &'a [u8]) -> Result<Field<'a>, DecodeError> {
     let mut start = *rest;
     let tag = take_varint(rest)?;
     let value = match tag & 7 {
@@ -108,7 +108,7 @@ fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], DecodeError>
     rest.split_off(..length).ok_or(DecodeError::Truncated)
 }
 
-fn take_varint(rest: &mut &[u8]) -> Result<u64, DecodeError> {
+pub fn take_varint(rest: &mut &[u8]) -> Result<u64, DecodeError> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = rest.split_off_first().ok_or(DecodeError::Truncated)?;

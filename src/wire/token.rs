@@ -14,6 +14,17 @@ pub struct ContinueToken {
     pub after: Key,
     /// A fingerprint of the namespaces that the first page covered.
     pub members: u64,
+    /// `None` if the pages are cut from the whole list.
+    pub resume: Option<Resume>,
+}
+
+/// What lets the next page be read by itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resume {
+    /// Upstream's token for the rest of the last key's namespace, unless that has no more.
+    pub upstream: Option<String>,
+    /// How many objects follow, if they were counted.
+    pub remaining: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +36,8 @@ enum Stored {
         namespace: String,
         name: String,
         members: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        resume: Option<Resume>,
     },
 }
 
@@ -36,6 +49,7 @@ impl ContinueToken {
             namespace: self.after.namespace().into(),
             name: self.after.name().into(),
             members: self.members,
+            resume: self.resume.clone(),
         };
         // Strings and numbers always serialise.
         URL_SAFE_NO_PAD.encode(serde_json::to_vec(&stored).unwrap_or_default())
@@ -48,6 +62,7 @@ impl ContinueToken {
             namespace,
             name,
             members,
+            resume,
         }) = serde_json::from_slice(&json)
         else {
             return Err(Status::bad_request(
@@ -58,6 +73,7 @@ impl ContinueToken {
             rv: rv.map(Rv),
             after: Key::new(&namespace, &name),
             members,
+            resume,
         })
     }
 }

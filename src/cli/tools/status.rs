@@ -29,6 +29,7 @@ impl Status {
                 [
                     sets(report),
                     feeds(report),
+                    limits(report),
                     troubles(report),
                     refusals(&page),
                     upstream(&page),
@@ -75,6 +76,21 @@ fn feeds(report: &Report) -> String {
         "selectors",
     ];
     table(&heading, rows)
+}
+
+fn limits(report: &Report) -> String {
+    let rows = report.limits.iter().map(|limit| {
+        let show = |amount: usize| match limit.name.ends_with("-bytes") {
+            true => ByteSize(amount as u64).to_string(),
+            false => amount.to_string(),
+        };
+        vec![
+            format!("--{}", limit.name),
+            show(limit.used),
+            show(limit.limit),
+        ]
+    });
+    table(&["limit", "used", "of"], rows)
 }
 
 fn troubles(report: &Report) -> String {

@@ -164,7 +164,7 @@ async fn send(oidc: &Oidc, request: Request<Body>) -> anyhow::Result<Reply> {
             oidc.trust.clone(),
         )?)?);
         let pool = Pool::quiet(dialer.clone(), dialer.tls(None)?);
-        let response = pool.send(head, body, Purpose::Requests).await;
+        let response = pool.send(head, body, Purpose::Requests, None).await;
         let (head, body) = response
             .map_err(|error| anyhow!(error.cause()))?
             .into_parts();

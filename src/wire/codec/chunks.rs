@@ -11,6 +11,8 @@ use crate::{
 };
 
 const CHUNK_BYTES: usize = 256 * 1024;
+/// Of what stands before an item's body.
+const LONGEST_HEAD: usize = 11;
 
 #[derive(Clone, Debug, Default)]
 pub struct ListMeta {
@@ -27,6 +29,8 @@ pub struct ListChunks<T> {
     before: Vec<u8>,
     after: Vec<u8>,
     next_index: usize,
+    /// What the last chunk had no room for of its last object.
+    unsent: Bytes,
     sent: usize,
     total: usize,
 }
@@ -46,14 +50,14 @@ impl Items {
         }
     }
 
-    fn put(self, out: &mut Vec<u8>, index: usize, body: &[u8]) {
+    /// All of an item but its body.
+    fn put_head(self, out: &mut Vec<u8>, index: usize, body: &[u8]) {
         match self {
             Self::Json => {
                 out.extend((index > 0).then_some(b','));
                 out.extend(json::is_tail(body).then_some(b'{'));
-                out.extend_from_slice(body);
             }
-            Self::Protobuf { field } => proto::put(out, field, body),
+            Self::Protobuf { field } => proto::put_head(out, field, body.len()),
         }
     }
 }
@@ -80,6 +84,7 @@ impl<T: AsRef<[Object]>> ListChunks<T> {
             before,
             after,
             next_index: 0,
+            unsent: Bytes::new(),
             sent: 0,
         }
     }
@@ -100,16 +105,22 @@ impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(self.total - self.sent));
         chunk.extend_from_slice(&mem::take(&mut self.before));
         let objects = self.objects.as_ref();
-        while let Some(Object { body, .. }) = objects.get(self.next_index) {
-            let size = self.items.byte_len(self.next_index, body);
-            if !chunk.is_empty() && chunk.len() + size > CHUNK_BYTES {
+        loop {
+            let room = CHUNK_BYTES.saturating_sub(chunk.len());
+            chunk.extend_from_slice(&self.unsent.split_to(room.min(self.unsent.len())));
+            if !self.unsent.is_empty() || chunk.len() + LONGEST_HEAD > CHUNK_BYTES {
                 break;
             }
-            self.items.put(&mut chunk, self.next_index, body);
+            let Some(Object { body, .. }) = objects.get(self.next_index) else {
+                chunk.extend_from_slice(&self.after);
+                break;
+            };
+            self.items.put_head(&mut chunk, self.next_index, body);
             self.next_index += 1;
-        }
-        if self.next_index >= objects.len() {
-            chunk.extend_from_slice(&self.after);
+            match chunk.len() + body.len() <= CHUNK_BYTES {
+                true => chunk.extend_from_slice(body),
+                false => self.unsent = body.clone(),
+            }
         }
         self.sent += chunk.len();
         Some(chunk.into())

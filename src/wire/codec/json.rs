@@ -33,6 +33,7 @@ struct Metadata<'a> {
     rv: Option<Rv>,
     continue_token: Option<Cow<'a, str>>,
     labels: Option<Range<usize>>,
+    remaining: Option<usize>,
     managed_fields: Option<Range<usize>>,
     shard_info: Option<Range<usize>>,
 }
@@ -46,6 +47,10 @@ fn metadata<'a>(scanner: &mut Scanner<'a>) -> Result<Metadata<'a>, DecodeError> 
             b"resourceVersion" => meta.rv = parse_rv(&scanner.text()?),
             b"continue" => meta.continue_token = Some(scanner.text()?),
             b"labels" => meta.labels = Some(scanner.spanned(Scanner::skip)?.1),
+            b"remainingItemCount" => {
+                let ((), span) = scanner.spanned(Scanner::skip)?;
+                meta.remaining = serde_json::from_slice(scanner.slice(span)).ok();
+            }
             b"shardInfo" => meta.shard_info = Some(scanner.spanned(Scanner::skip)?.1),
             b"managedFields" => {
                 scanner.skip()?;
@@ -190,7 +195,8 @@ pub fn list(layout: &Layout, body: &[u8]) -> Result<FoundList, DecodeError> {
     Ok(FoundList {
         style,
         rv: meta.rv,
-        more: meta.continue_token.is_some_and(|token| !token.is_empty()),
+        continue_token: meta.continue_token.unwrap_or_default().into(),
+        remaining: meta.remaining,
         objects: objects.unwrap_or_default(),
     })
 }

@@ -2,6 +2,7 @@
 
 mod chunks;
 mod json;
+mod list_decoder;
 mod metadata;
 mod protobuf;
 
@@ -9,7 +10,10 @@ use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 
-pub use self::chunks::{ListChunks, ListMeta};
+pub use self::{
+    chunks::{ListChunks, ListMeta},
+    list_decoder::ListDecoder,
+};
 use super::{
     DecodeError, Encoding, Format, Frames, Resource, Shape, Status, proto::Envelope,
     query::parse_rv, scan::one_line,
@@ -57,8 +61,10 @@ pub struct List {
     pub codec: Codec,
     /// `None` if the list has none that is a positive integer.
     pub rv: Option<Rv>,
-    /// Upstream has further pages.
-    pub more: bool,
+    /// Upstream's own, if it has further pages.
+    pub continue_token: Option<String>,
+    /// How many objects those hold, if upstream tells.
+    pub remaining: Option<usize>,
     pub objects: Vec<Object>,
 }
 
@@ -81,7 +87,8 @@ struct Found<'a> {
 struct FoundList {
     style: ListStyle,
     rv: Option<Rv>,
-    more: bool,
+    continue_token: String,
+    remaining: Option<usize>,
     objects: Vec<Object>,
 }
 
@@ -146,7 +153,8 @@ impl Codec {
         Ok(List {
             codec: Self(Arc::new(layout)),
             rv: found.rv.filter(|rv| rv.0 > 0),
-            more: found.more,
+            continue_token: Some(found.continue_token).filter(|token| !token.is_empty()),
+            remaining: found.remaining,
             objects: found.objects,
         })
     }

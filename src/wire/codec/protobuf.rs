@@ -110,7 +110,10 @@ pub fn list(layout: &Layout, body: &[u8]) -> Result<FoundList, DecodeError> {
             ..layout.list.clone()
         },
         rv: parse_rv(proto::get_text(meta, list_meta::RESOURCE_VERSION)?),
-        more: !proto::get(meta, list_meta::CONTINUE)?.is_empty(),
+        continue_token: proto::get_text(meta, list_meta::CONTINUE)?.into(),
+        remaining: (proto::fields(meta).flatten())
+            .find(|field| field.number == list_meta::REMAINING)
+            .and_then(|field| i64::try_from(field.varint().ok()?).ok()?.try_into().ok()),
         objects,
     })
 }

@@ -18,16 +18,16 @@ use crate::{
     },
 };
 
-struct Sample {
-    name: &'static str,
-    codec: Codec,
-    list: Vec<u8>,
+pub(super) struct Sample {
+    pub name: &'static str,
+    pub codec: Codec,
+    pub list: Vec<u8>,
     /// Two ADDED events and the bookmark that ends them.
     frames: Vec<Bytes>,
 }
 
 /// `table-none` is absent, because nsmux makes that from `table`.
-fn samples(strip: bool) -> Vec<Sample> {
+pub(super) fn samples(strip: bool) -> Vec<Sample> {
     let names = [
         "json",
         "protobuf",
@@ -287,6 +287,7 @@ fn a_long_list_comes_in_bounded_chunks_of_a_known_total() {
                 rv: None,
                 after: Key::new("b", "one"),
                 members: 1,
+                resume: None,
             }),
             remaining: Some(3),
         };
@@ -297,8 +298,8 @@ fn a_long_list_comes_in_bounded_chunks_of_a_known_total() {
         let whole = chunks.concat();
         let read = sample.codec.decode_list(&whole).unwrap();
         assert_eq!(
-            (whole.len(), read.rv, read.more),
-            (length, Some(Rv(7)), true)
+            (whole.len(), read.rv, read.remaining),
+            (length, Some(Rv(7)), Some(3))
         );
         assert!(read.objects == objects, "{}", sample.name);
     }

@@ -8,8 +8,8 @@ use crate::{
     object::{EventType, Key, Object, Rv},
     wire::{
         Codec, ContinueToken, DecodeError, Decoded, Encoding, FieldSelector, Format, Frames,
-        Include, LabelSelector, ListMeta, ListOptions, MetaVersion, Path, Resource, Shape, Status,
-        Version, negotiate, written,
+        Include, LabelSelector, List, ListDecoder, ListMeta, ListOptions, MetaVersion, Path,
+        Resource, Resume, Shape, Status, Version, negotiate, written,
     },
 };
 
@@ -183,13 +183,40 @@ fn check_event(codec: &Codec, frame: &[u8]) {
     assert!(!event.frame.trim_ascii_end().contains(&b'\n'));
 }
 
+pub(crate) fn decode_in_pieces(
+    codec: &Codec,
+    body: &[u8],
+    size: usize,
+) -> Result<List, DecodeError> {
+    let (mut decoder, mut objects) = (ListDecoder::new(codec.clone()), Vec::new());
+    for chunk in body.chunks(size) {
+        objects.append(&mut decoder.push(chunk)?);
+    }
+    let mut list = decoder.finish()?;
+    objects.append(&mut list.objects);
+    Ok(List { objects, ..list })
+}
+
 fn check_list(codec: &Codec, body: &[u8]) {
     let encoding = codec.encoding();
     let is_table = matches!(encoding.shape, Shape::Table(..));
+    let in_pieces = decode_in_pieces(codec, body, 1 + body.len() % 7);
     let Ok(list) = codec.decode_list(body) else {
         return;
     };
     (list.objects.iter()).for_each(|object| check_rewrites(codec, object));
+    if let Ok(same) = in_pieces {
+        assert_eq!(
+            (same.rv, same.continue_token),
+            (list.rv, list.continue_token.clone())
+        );
+        // More, if a JSON list has its items twice.
+        assert!(
+            list.objects
+                .iter()
+                .all(|it| same.objects.iter().any(|other| other.key == it.key))
+        );
+    }
     let chunks = list.codec.list(ListMeta::default(), &list.objects);
     let length = chunks.byte_len();
     let again = chunks.collect::<Vec<_>>().concat();
@@ -283,6 +310,10 @@ pub fn token(input: &[u8]) {
         rv: number.map(Rv),
         after: Key::new(namespace, name),
         members: !number.unwrap_or_default(),
+        resume: number.map(|number| Resume {
+            upstream: Some(name.into()),
+            remaining: usize::try_from(number).ok(),
+        }),
     };
     let read = [text.to_string(), URL_SAFE_NO_PAD.encode(input)];
     for outcome in read

@@ -2,6 +2,7 @@
 
 mod codec;
 mod laws;
+mod list_decoder;
 mod properties;
 mod request;
 

@@ -85,7 +85,7 @@ async fn a_list_whose_version_was_compacted_goes_on_from_its_last_key_at_a_newer
     let first = page(&nsmux, LIMIT, "").await.ok();
     assert_eq!(keys(&first), expected[..LIMIT]);
 
-    // A restart drops the snapshot that nsmux would hold for a minute.
+    // A token outlives the process that gave it out.
     nsmux.restart().await;
     stage.cluster.nudge().await;
     stage.cluster.compact().await;

@@ -1,19 +1,22 @@
 //! Each limit on merged requests: its flag, its refusal and its metric.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::merging::scene::*;
+use crate::support::hop::Fault;
 use crate::support::*;
 
-const KIB: usize = 1024;
+pub const KIB: usize = 1024;
 
-async fn hits(scene: &Scene, limit: &str) -> usize {
+pub async fn hits(scene: &Scene, limit: &str) -> usize {
     let labels = [("limit", limit)];
     scene.nsmux.metric("nsmux_limits_hit_total", &labels).await as usize
 }
 
 #[track_caller]
-fn assert_refused(reply: &Reply, flag: &str) {
+pub fn assert_refused(reply: &Reply, flag: &str) {
     assert_eq!(reply.status, 429, "{reply:?}");
     assert_eq!(reply.reason(), "TooManyRequests");
     assert!(reply.message().contains(flag), "{reply:?}");
@@ -53,13 +56,68 @@ async fn a_feed_over_the_limit_is_refused_and_its_lists_still_work() {
 }
 
 #[tokio::test]
+async fn feeds_that_nobody_watches_make_room_and_the_longest_unused_goes_first() {
+    for limit in ["--max-feeds=3", "--max-upstream-watches=6"] {
+        // No feed can serve another's selector on this field.
+        let scene = Scene::on(Cluster::shared().await, SECRETS, &[limit]).await;
+        let mut watched = scene.watch("fieldSelector=type!=watched").await;
+        for name in ["old", "new", "uncached", "old"] {
+            scene
+                .list(&format!("fieldSelector=type!={name}&resourceVersion=0"))
+                .await;
+        }
+        let mut next = scene.watch("fieldSelector=type!=next").await;
+
+        let status = scene.nsmux.admin().get("/status").await.ok();
+        let feeds = status["feeds"].as_array().expect("feeds").iter();
+        let kept: Vec<_> = feeds.map(|feed| &feed["fieldSelector"]).collect();
+        assert_eq!(kept, ["type!=next", "type!=old", "type!=watched"]);
+        scene.hop.until_open(&scene.watches(), 6).await;
+        scene.create(&scene.b, "x").await;
+        expect(&mut watched, &["ADDED x"]).await;
+        expect(&mut next, &["ADDED x"]).await;
+    }
+}
+
+#[tokio::test]
+async fn upstream_watches_over_the_limit_are_refused_before_any_is_opened() {
+    let scene = Scene::start(&["--max-upstream-watches=3"]).await;
+    let mut first = scene.watch("fieldSelector=metadata.name!=x").await;
+    let refusal = scene.try_watch("fieldSelector=metadata.name!=y").await;
+    assert_refused(&refusal.expect_err("a refusal"), "--max-upstream-watches");
+    assert_eq!(hits(&scene, "upstream_watches").await, 1);
+    assert_eq!(scene.hop.count(&scene.watches()), 2);
+    assert_eq!(scene.metric("nsmux_upstream_watches").await, 2);
+    scene.assert_live(&mut first).await;
+
+    let admin = format!("http://{}", scene.nsmux.admin_address());
+    let status = Nsmux::command()
+        .args(["status", "--admin-url", &admin])
+        .output();
+    let status = String::from_utf8(status.unwrap().stdout).unwrap();
+    let row = ["--max-upstream-watches", "2", "3"];
+    assert!(
+        status.lines().any(|line| line.split_whitespace().eq(row)),
+        "{status}"
+    );
+}
+
+#[tokio::test]
+async fn strict_order_does_without_second_watches_at_the_limit() {
+    let scene = Scene::start(&["--max-upstream-watches=2", "--order=strict"]).await;
+    let mut watch = scene.follow().await;
+    scene.assert_live(&mut watch).await;
+    assert_eq!(scene.hop.count(&scene.watches()), 2);
+}
+
+#[tokio::test]
 async fn a_list_too_large_for_the_cache_is_refused_whole() {
     let scene = Scene::start(&["--max-cache-bytes=100KiB"]).await;
     for (namespace, name) in [(&scene.a, "x"), (&scene.b, "y")] {
         scene.create(namespace, name).await;
         scene.fill(namespace, name, 60 * KIB).await;
     }
-    for query in ["", "resourceVersion=0", "limit=1", "watch=1"] {
+    for query in ["", "resourceVersion=0", "limit=2", "watch=1"] {
         assert_refused(&scene.get(query).await, "--max-cache-bytes");
     }
     assert!(hits(&scene, "cache_bytes").await >= 4);
@@ -119,6 +177,12 @@ async fn an_object_over_the_limit_fails_the_list_and_ends_the_watch() {
 #[tokio::test]
 async fn a_snapshot_over_the_limit_is_let_go_and_read_again_for_its_next_page() {
     let scene = Scene::start(&["--max-snapshots=1"]).await;
+    // Only the list of a server that ignores limits is held.
+    let unlimited = |target: &str| target.replace("limit=", "ignored=");
+    let _rule = scene
+        .hop
+        .on(scene.lists(), Fault::RewriteTarget(Arc::new(unlimited)));
+    scene.create(&scene.a, "w").await;
     scene.create(&scene.a, "x").await;
     scene.create(&scene.b, "y").await;
     let older = scene.list("limit=1").await;
@@ -134,9 +198,9 @@ async fn a_snapshot_over_the_limit_is_let_go_and_read_again_for_its_next_page() 
         rest
     };
     scene.hop.forget();
-    assert_eq!(names(&rest(&newer).await), ["y", "z"]);
+    assert_eq!(names(&rest(&newer).await), ["x", "y", "z"]);
     assert_eq!(scene.hop.count(&scene.lists()), 0);
-    assert_eq!(names(&rest(&older).await), ["y"]);
+    assert_eq!(names(&rest(&older).await), ["x", "y"]);
     assert_eq!(scene.metric("nsmux_snapshots").await, 0);
 }
 
@@ -179,7 +243,8 @@ async fn a_reader_that_stops_reading_delays_no_one_and_holds_no_memory() {
         frames.push(reading.frame_within(PATIENCE).await.expect("an event"));
     }
     assert!(scene.metric("nsmux_journal_bytes").await <= 1024 * KIB);
-    assert!(scene.metric("nsmux_cache_bytes").await <= 1024 * KIB + 2 * SIZE);
+    // Each stopped connection keeps the write that it is in.
+    assert!(scene.metric("nsmux_cache_bytes").await <= 1024 * KIB + 8 * SIZE);
 
     // What they were spared was dropped, not queued: they get a whole prefix, then a 410.
     for mut watch in stopped {

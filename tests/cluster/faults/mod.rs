@@ -3,8 +3,10 @@
 mod goaway;
 mod hop;
 mod limits;
+mod memory;
 mod ordeal;
 mod outage;
+mod pace;
 mod real;
 mod replicated;
 mod restart;

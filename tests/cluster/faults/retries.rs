@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 
 use crate::merging::scene::*;
-use crate::support::hop::{Cut, Fault, Hangup, Hop};
+use crate::support::hop::{Cut, Fault, Hangup, Hop, Requests};
 use crate::support::*;
 
 /// With pauses that double from 50 ms at the least, this many tries take over three seconds.
@@ -99,18 +99,23 @@ async fn retry_after_is_honoured() {
 }
 
 #[tokio::test]
-async fn a_list_sits_out_a_brief_429() {
-    let scene = Scene::start(&[]).await;
-    scene.create(&scene.b, "x").await;
-    let of_b = scene.lists().within(&scene.b);
-    let rule = scene.hop.on(of_b.clone(), Fault::AnswerLater(429, 1));
-    let (list, ()) = tokio::join!(scene.list(""), async {
-        scene.hop.until_seen(&of_b, 1).await;
-        drop(rule);
-    });
-    assert_eq!(names(&list), ["x"]);
-    let tries = scene.hop.seen(&of_b);
-    assert!(tries[1].at - tries[0].at >= Duration::from_secs(1));
+async fn a_429_on_one_namespace_is_sat_out_and_repeats_no_other_request() {
+    const REFUSALS: usize = 4;
+    for verb in [Requests::lists, Requests::watches] {
+        let scene = Scene::start(&[]).await;
+        scene.create(&scene.b, "x").await;
+        let of_b = verb(CONFIGMAPS).within(&scene.b);
+        let rule = scene.hop.on(of_b.clone(), Fault::AnswerLater(429, 1));
+        let (mut watch, ()) = tokio::join!(scene.watch(""), async {
+            scene.hop.until_seen(&of_b, REFUSALS).await;
+            drop(rule);
+        });
+        expect(&mut watch, &["ADDED x"]).await;
+        let tries = scene.hop.seen(&of_b);
+        assert!(tries[1].at - tries[0].at >= Duration::from_secs(1));
+        let of_a = scene.hop.seen(&scene.reads().within(&scene.a));
+        assert_eq!(of_a.len(), 2, "one list and one watch: {of_a:?}");
+    }
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ async fn answer(account: &Account, flags: &str, path: &str) -> String {
 }
 
 async fn refusals(cluster: &Cluster) -> Vec<String> {
-    let (account, [a]) = cluster.tenant(["a"], &[PODS, SECRETS]).await;
+    let (account, [a, c]) = cluster.tenant(["a", "c"], &[PODS, SECRETS]).await;
     cluster.admin().create(PODS, &a, pod("web")).await;
     let mut said = vec![account.client().get(&PODS.all()).await.message()];
     for (flags, path) in [
@@ -19,6 +19,10 @@ async fn refusals(cluster: &Cluster) -> Vec<String> {
         ("--namespaces=b --on-forbidden=skip".into(), PODS.all()),
         (format!("--namespaces={a} --confine"), PODS.within("b")),
         (format!("--namespaces={a} --max-cache-bytes=1"), PODS.all()),
+        (
+            format!("--namespaces={a},{c} --max-upstream-watches=1"),
+            PODS.all() + "?watch=1",
+        ),
     ] {
         said.push(answer(&account, &flags, &path).await);
     }

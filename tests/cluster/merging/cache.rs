@@ -139,7 +139,7 @@ async fn a_feed_is_dropped_once_nobody_uses_it() {
     scene.create(&scene.a, "x").await;
     let mut kept = scene.follow().await;
     // The other feed's end shows that the timeout has passed for the quiet, watched one too.
-    drop(scene.watch("labelSelector=other").await);
+    drop(scene.watch("own=feed").await);
     scene.hop.until_seen(&scene.watches(), 4).await;
     scene.until_metric("nsmux_feeds", 1).await;
     scene.assert_live(&mut kept).await;

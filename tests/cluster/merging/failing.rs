@@ -16,7 +16,7 @@ async fn replies(scene: &Scene) -> Vec<Reply> {
     let replies = tokio::join!(
         list(""),
         list("resourceVersion=0"),
-        list("limit=5"),
+        list("limit=1"),
         watch(""),
         watch(STREAMING_LIST)
     );
@@ -69,30 +69,28 @@ async fn a_namespace_that_answers_404_is_not_taken_for_empty() {
 }
 
 #[tokio::test]
-async fn a_throttled_namespace_gives_the_client_its_retry_after() {
+async fn a_namespace_that_is_throttled_for_long_gives_the_client_its_retry_after() {
     let scene = scene_with_objects().await;
     let reads = scene.reads().within(&scene.b);
-    let _rule = scene.hop.on(reads, Fault::AnswerLater(429, 7));
+    let _rule = scene.hop.on(reads, Fault::AnswerLater(429, 60));
     for reply in replies(&scene).await {
         assert_eq!(reply.status, 429, "{reply:?}");
-        assert_eq!(reply.header("retry-after"), Some("7"));
+        assert_eq!(reply.header("retry-after"), Some("60"));
     }
 }
 
 #[tokio::test]
-async fn a_later_page_fails_or_is_whole() {
+async fn a_later_page_fails_with_its_namespace_and_can_be_asked_for_again() {
     let scene = scene_with_objects().await;
     let first = scene.list("limit=1").await;
     let token = first["metadata"]["continue"].as_str().expect("a token");
-    let reads = scene.reads().within(&scene.b);
-    let _rule = scene.hop.on(reads, Fault::Answer(500));
-    // The second try finds the list gone from memory.
-    for _ in 0..2 {
-        let reply = scene.get(&format!("limit=1&continue={token}")).await;
-        if reply.status != 500 {
-            assert_eq!(names(&reply.ok()), ["y"]);
-        }
-    }
+    let second = format!("limit=1&continue={token}");
+    let rule = scene
+        .hop
+        .on(scene.reads().within(&scene.b), Fault::Answer(500));
+    assert_eq!(scene.get(&second).await.status, 500);
+    drop(rule);
+    assert_eq!(names(&scene.list(&second).await), ["y"]);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod cached_lists;
 mod failing;
 mod odd_servers;
 mod order;
+mod pages;
 mod quiet;
 mod reads;
 pub mod scene;

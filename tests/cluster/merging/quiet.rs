@@ -20,7 +20,7 @@ async fn a_quiet_namespace_outlasts_compaction_until_history_is_really_lost() {
     let proofs = scene
         .lists()
         .within(&scene.b)
-        .that("are proofs", |seen| seen.parameter("limit").is_some());
+        .that("are proofs", |seen| !seen.wants_all());
     while scene.hop.count(&proofs) < 3 {
         let name = unique("x");
         scene.create(&scene.a, &name).await;

@@ -124,8 +124,7 @@ impl Scene {
 
     /// Leaves out the lists of one object with which nsmux reads the cluster's revision.
     pub fn whole_lists(&self) -> Requests {
-        let whole = |seen: &Seen| seen.parameter("limit").is_none();
-        self.lists().that("have no limit", whole)
+        self.lists().that("are whole", Seen::wants_all)
     }
 
     pub fn reads(&self) -> Requests {

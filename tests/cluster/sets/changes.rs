@@ -32,8 +32,7 @@ async fn joins_and_leaves_reach_open_watches_without_listing_the_others_again() 
     expect_live(&cluster, &mut watch, &a).await;
 
     // Reading the revision takes a list, but not a whole one.
-    let whole =
-        Requests::reads(CONFIGMAPS).that("are whole", |seen| seen.parameter("limit").is_none());
+    let whole = Requests::reads(CONFIGMAPS).that("are whole", |seen| seen.wants_all());
     assert_eq!(hop.count(&whole.clone().within(&a)), 0);
     assert_eq!(hop.count(&whole.within(&b)), 0);
     assert_eq!(listed(&nsmux.client(), CONFIGMAPS).await, seeds([&a, &c]));

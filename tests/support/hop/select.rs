@@ -54,6 +54,12 @@ impl Seen {
         matches!(self.parameter("watch").as_deref(), Some("1" | "true"))
     }
 
+    /// Whether a list asks for as much as nsmux does when it wants every object. A revision or a
+    /// proof takes less.
+    pub fn wants_all(&self) -> bool {
+        matches!(self.parameter("limit").as_deref(), None | Some("500"))
+    }
+
     pub fn namespace(&self) -> Option<&str> {
         let (_, rest) = self.path().split_once("/namespaces/")?;
         rest.split_once('/').map(|(namespace, _)| namespace)

@@ -169,7 +169,7 @@ impl Ordeal {
         let is_quiet = |seen: &Seen| seen.namespace().is_some_and(|name| name.ends_with("quiet"));
         let lists = Requests::lists(self.kind).that("are of the quiet namespace", is_quiet);
         self.hop
-            .count(&lists.that("are proofs", |seen| seen.parameter("limit").is_some()))
+            .count(&lists.that("are proofs", |seen| !seen.wants_all()))
     }
 
     pub fn events(&self) -> usize {
