@@ -4,24 +4,22 @@
 //! resourceVersion rises above all of that, because an old 12 with a hole behind it looks just like
 //! a new, complete 12.
 
+mod feeds;
+mod lists;
+mod writes;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     time::Instant,
 };
 
-use bytes::Bytes;
-
 use super::{
-    cached_lists::{CachedLists, SafeStart},
-    feed::{Feed, NewestListed, set_change::ChangeBlocked},
-    journal::Cursor,
-    rules::{Gone, LIST_PATIENCE, Order, Rules},
+    cached_lists::CachedLists,
+    feed::{Feed, NewestListed},
+    rules::{Gone, Order, Rules},
     write::{Filter, Outcome, Write, WriteId},
 };
-use crate::object::{EventType, Members, Object, Rv, Snapshot, Source};
-
-/// How many finished writes are kept for feeds that start from an earlier list.
-const RECENT_WRITES: usize = 1024;
+use crate::object::{Members, Rv};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueryId(u64);
@@ -56,16 +54,6 @@ struct Query {
     /// A wider query's feed had come this far before it served this one.
     shared_at: Rv,
     was_watched: bool,
-}
-
-impl Query {
-    /// Where a feed must reach back to, to serve `from` and every list that still awaits its watch.
-    fn oldest_needed(&self, from: Rv, now: Instant) -> Rv {
-        let usable =
-            |(rv, until): &(&Rv, &Instant)| self.oldest_resumable_rv <= **rv && now <= **until;
-        let oldest_list = self.awaiting.iter().find(usable);
-        oldest_list.map_or(from, |(rv, _)| from.min(*rv))
-    }
 }
 
 pub struct ResumeIndex {
@@ -234,111 +222,6 @@ impl ResumeIndex {
         self.highest_read = self.highest_read.max(revision);
     }
 
-    /// Records a snapshot from upstream as handed out. False if the set changed, or is changing.
-    pub fn record_list(
-        &mut self,
-        id: QueryId,
-        generation: &ReadGeneration,
-        snapshot: &Snapshot,
-        now: Instant,
-    ) -> bool {
-        let usable = self.is_current(generation) && !self.is_paused(id);
-        let Some(query) = self.queries.get_mut(&id).filter(|_| usable) else {
-            return false;
-        };
-        self.highest_list_rv = self.highest_list_rv.max(snapshot.rv);
-        let newest_listed = match query.feed.and_then(|feed| self.feeds.get_mut(&feed)) {
-            Some((_, feed)) => &mut feed.newest_listed,
-            None => {
-                query.awaiting.retain(|_, until| now <= *until);
-                query.awaiting.insert(snapshot.rv, now + LIST_PATIENCE);
-                &mut query.newest_listed
-            }
-        };
-        for source in generation.members.iter() {
-            if let Some(rv) = snapshot.objects_in(source).map(|object| object.rv).max() {
-                let newest = newest_listed.entry(source.clone()).or_default();
-                *newest = rv.max(*newest);
-            }
-        }
-        true
-    }
-
-    /// The `selected` part of the store of the query's feed, and the cursor that follows it.
-    pub fn list_from_store(
-        &mut self,
-        id: QueryId,
-        as_events: bool,
-        selected: impl Fn(&Object) -> bool,
-    ) -> Option<(Snapshot, Cursor)> {
-        let (query, feed) = self.served(id)?;
-        query.was_watched |= as_events;
-        let (snapshot, cursor) = feed.list(selected);
-        if as_events {
-            // A client that is cut off among them resumes from any object's resourceVersion.
-            self.highest_list_rv = self.highest_list_rv.max(snapshot.rv);
-        }
-        Some((snapshot, cursor))
-    }
-
-    /// Where a watch from `from` has to start, if that may be a cached list of a feed other than
-    /// that of its `own` query. Asks those feeds for the progress that would settle it.
-    pub fn safe_start(
-        &mut self,
-        own: Option<QueryId>,
-        from: Rv,
-        watched: &Source,
-    ) -> Option<SafeStart> {
-        let own = own.and_then(|query| self.feed_of(query));
-        let others = self.feeds.iter_mut().filter(|(id, _)| Some(**id) != own);
-        let starts = others.filter_map(|(_, (_, feed))| feed.safe_start(from, watched));
-        starts
-            .chain(self.cached_lists.safe_start(from, watched, from))
-            .reduce(SafeStart::and)
-    }
-
-    /// Whether only the cluster's revision can tell if `rv` is from an earlier process.
-    pub fn is_unsure_of(&self, rv: Rv) -> bool {
-        self.earlier.is_some() && self.needs_revision(rv)
-    }
-
-    /// Whether that revision is needed to tell that `rv` is no incomplete list of an earlier process.
-    pub fn may_be_earlier_list(&self, rv: Rv) -> bool {
-        self.oldest_resumable_rv.is_none() && Some(rv) <= self.earlier
-    }
-
-    /// No cached list that lacks a change has a higher resourceVersion.
-    pub fn highest_incomplete_list(&self) -> Rv {
-        let of_ended = match self.oldest_resumable_rv {
-            Some(_) => self.cached_lists.highest_incomplete(Rv::MAX),
-            None => self.earlier.unwrap_or_default(),
-        };
-        let of_feed = |(_, feed): &(_, Feed)| feed.cached_lists.highest_incomplete(feed.low_mark());
-        self.feeds.values().map(of_feed).fold(of_ended, Rv::max)
-    }
-
-    /// The cursor for a client that says `from`, and may lack changes above `safe_start`.
-    pub fn watch_from(&mut self, id: QueryId, from: Rv, safe_start: Option<Rv>) -> Option<Cursor> {
-        let highest_list_rv = self.highest_list_rv;
-        let (query, feed) = self.served(id)?;
-        query.was_watched = true;
-        let may_be_list = from <= highest_list_rv.max(query.shared_at) || safe_start.is_some();
-        feed.note_watched_list_rv(if may_be_list { from } else { highest_list_rv });
-        let mut cursor = feed.cursor_from(from, may_be_list);
-        if let Some(rv) = safe_start {
-            feed.journal().rewind(&mut cursor, rv);
-        }
-        Some(cursor)
-    }
-
-    /// The cursor that follows a fresh snapshot on the same stream.
-    pub fn watch_after_snapshot(&mut self, id: QueryId, rv: Rv) -> Option<Cursor> {
-        let (query, feed) = self.served(id)?;
-        query.was_watched = true;
-        feed.note_watched_list_rv(rv);
-        Some(feed.journal().cursor_after_snapshot(rv))
-    }
-
     /// Why no watch of the query can start from `from`, if none can.
     pub fn check_start(&self, id: QueryId, from: Rv) -> Result<(), Gone> {
         if self
@@ -370,209 +253,6 @@ impl ResumeIndex {
     pub fn refuse_below(&mut self, id: QueryId, rv: Rv) {
         if let Some(query) = self.queries.get_mut(&id) {
             query.oldest_resumable_rv = query.oldest_resumable_rv.max(rv);
-        }
-    }
-
-    /// The lower of `from` and the query's oldest list that still awaits its watch.
-    pub fn oldest_needed(&self, id: QueryId, from: Rv, now: Instant) -> Rv {
-        let query = self.queries.get(&id);
-        query.map_or(from, |query| query.oldest_needed(from, now))
-    }
-
-    /// Serves a query that has no feed from that of a `wider` one, if it reaches back as far as a
-    /// feed of its own would have to.
-    pub fn share_feed(
-        &mut self,
-        id: QueryId,
-        wider: QueryId,
-        from: Rv,
-        now: Instant,
-    ) -> Option<FeedId> {
-        let (feed_id, oldest) = (self.feed_of(wider)?, self.oldest_resumable_rv(wider));
-        let (_, feed) = self.feeds.get_mut(&feed_id)?;
-        let query = self
-            .queries
-            .get_mut(&id)
-            .filter(|query| query.feed.is_none())?;
-        let oldest = feed.shareable_from(&query.newest_listed)?.max(oldest);
-        if query.oldest_needed(from, now) < oldest {
-            return None;
-        }
-        query.oldest_resumable_rv = query.oldest_resumable_rv.max(oldest);
-        query.awaiting.clear();
-        for (source, rv) in std::mem::take(&mut query.newest_listed) {
-            let newest = feed.newest_listed.entry(source).or_default();
-            *newest = rv.max(*newest);
-        }
-        (query.feed, query.shared_at) = (Some(feed_id), feed.high_mark());
-        query.feed
-    }
-
-    /// Chooses where the query's feed starts, so that it serves a watch from `from` and every list
-    /// that still awaits its watch. Lists below that point are refused from now on.
-    pub fn choose_start(&mut self, id: QueryId, from: Rv, now: Instant) -> Option<Rv> {
-        self.check_start(id, from).ok()?;
-        let start = self.oldest_needed(id, from.min(self.seen()), now);
-        self.refuse_below(id, start);
-        Some(start)
-    }
-
-    /// Starts the feed from a snapshot at the chosen point, unless the set changed meanwhile.
-    pub fn start_feed(
-        &mut self,
-        id: QueryId,
-        generation: &ReadGeneration,
-        start: Snapshot,
-        now: Instant,
-    ) -> Option<FeedId> {
-        let usable = self.is_current(generation) && self.feed_of(id).is_none();
-        let query = self.queries.get_mut(&id).filter(|_| usable)?;
-        query.oldest_resumable_rv = query.oldest_resumable_rv.max(start.rv);
-        query.awaiting.clear();
-        let mut newest_listed = std::mem::take(&mut query.newest_listed);
-        newest_listed.retain(|_, rv| *rv > start.rv);
-        newest_listed.shrink_to_fit();
-
-        let mut feed = Feed::new(
-            self.rules,
-            query.filter.clone(),
-            self.members.clone(),
-            start,
-            now,
-        );
-        feed.newest_listed = newest_listed;
-        // The feed is about to replay these, with each source at its own pace.
-        for (write, outcome, _) in &self.recent_writes {
-            feed.handle_write_began(write);
-            feed.handle_write_ended(write, outcome, now);
-        }
-        self.pending_writes
-            .values()
-            .for_each(|write| feed.handle_write_began(write));
-
-        self.last_id += 1;
-        let feed_id = FeedId(self.last_id);
-        query.feed = Some(feed_id);
-        self.feeds.insert(feed_id, (id, feed));
-        Some(feed_id)
-    }
-
-    /// Drops the feed. Its watches end with a 410, and so does any that tries to resume.
-    pub fn end_epoch(&mut self, id: FeedId, cause: Gone) {
-        let Some((_, feed)) = self.feeds.remove(&id) else {
-            return;
-        };
-        let (low_mark, high_mark) = (feed.low_mark(), feed.high_mark());
-        self.highest_read = self.highest_read.max(feed.highest_seen());
-        self.cached_lists.absorb(feed.cached_lists, low_mark);
-        self.void_handed_out(high_mark, |_, query| query.feed == Some(id));
-        self.ended.push((id, cause));
-    }
-
-    /// Ends every epoch, and voids every list and every read under way.
-    pub fn end_all(&mut self, cause: Gone) {
-        while let Some((&id, _)) = self.feeds.first_key_value() {
-            self.end_epoch(id, cause);
-        }
-        self.set_members(self.members.clone());
-    }
-
-    pub fn poll_ended(&mut self) -> Option<(FeedId, Gone)> {
-        self.ended.pop()
-    }
-
-    /// Changes the set. Each feed pauses until [`Self::change_feed`] has brought it along.
-    pub fn set_members(&mut self, members: Members) {
-        self.members = members;
-        self.generation += 1;
-        let highs = self.feeds.values().map(|(_, feed)| feed.high_mark());
-        let above = highs.fold(self.highest_list_rv, Rv::max).next();
-        // Feeds that have ended handed out lists of the old set too.
-        let above = above.max(self.oldest_resumable_rv.unwrap_or_default());
-        self.oldest_resumable_rv = self.oldest_resumable_rv.map(|_| above);
-        for query in self.queries.values_mut() {
-            query.oldest_resumable_rv = query.oldest_resumable_rv.max(above);
-        }
-        for (_, feed) in self.feeds.values_mut() {
-            feed.pause(self.members.clone(), above);
-        }
-    }
-
-    /// Completes a feed's set change. `joined` holds the sources of `generation` that the feed
-    /// lacks, at a revision that was read after `generation` was taken and known at `read_at`.
-    pub fn change_feed(
-        &mut self,
-        id: FeedId,
-        generation: &ReadGeneration,
-        joined: &Snapshot,
-        read_at: Instant,
-        frame: impl Fn(EventType, &Object) -> Bytes,
-        now: Instant,
-    ) -> Result<(), ChangeBlocked> {
-        let current = self.is_current(generation);
-        let feed = self.feeds.get_mut(&id).filter(|_| current);
-        let (_, feed) = feed.ok_or(ChangeBlocked::Stale)?;
-        feed.change_members(joined, read_at, frame, now)?;
-        for query in self.queries.values_mut().filter(|it| it.feed == Some(id)) {
-            query.oldest_resumable_rv = query.oldest_resumable_rv.max(joined.rv);
-        }
-        Ok(())
-    }
-
-    pub fn handle_write_began(&mut self, write: Write) {
-        for (_, feed) in self.feeds.values_mut() {
-            feed.handle_write_began(&write);
-        }
-        self.pending_writes.insert(write.id, write);
-    }
-
-    pub fn handle_write_ended(&mut self, id: WriteId, outcome: &Outcome, now: Instant) {
-        let Some(write) = self.pending_writes.remove(&id) else {
-            return;
-        };
-        for (_, feed) in self.feeds.values_mut() {
-            feed.handle_write_ended(&write, outcome, now);
-        }
-        if let Outcome::Wrote { rv, .. } = outcome {
-            self.highest_written = self.highest_written.max(*rv);
-        }
-        // Even with no query open, a watch may resume from before the write within the cap.
-        let lifetime = if self.queries.is_empty() {
-            self.rules.write_wait
-        } else {
-            LIST_PATIENCE.max(self.rules.write_wait)
-        };
-        let recent = &mut self.recent_writes;
-        while recent
-            .pop_front_if(|(.., ended)| *ended + lifetime < now)
-            .is_some()
-        {}
-        if write.ordered && !matches!(outcome, Outcome::Unchanged) {
-            if recent.len() == RECENT_WRITES {
-                recent.pop_front();
-            }
-            recent.push_back((write, outcome.clone(), now));
-        }
-    }
-
-    fn served(&mut self, id: QueryId) -> Option<(&mut Query, &mut Feed)> {
-        let query = self.queries.get_mut(&id)?;
-        let (_, feed) = self.feeds.get_mut(&query.feed?)?;
-        Some((query, feed))
-    }
-
-    /// Parts the `leaving` queries from a feed that has come to `high_mark`. Neither they nor queries
-    /// yet to come accept what it has handed out.
-    fn void_handed_out(&mut self, high_mark: Rv, leaving: impl Fn(QueryId, &Query) -> bool) {
-        let above = self.highest_list_rv.max(high_mark).next();
-        self.oldest_resumable_rv = self.oldest_resumable_rv.max(Some(above));
-        for (_, query) in self
-            .queries
-            .iter_mut()
-            .filter(|(id, query)| leaving(**id, query))
-        {
-            query.oldest_resumable_rv = query.oldest_resumable_rv.max(above);
-            (query.feed, query.ended_rv, query.shared_at) = (None, above, Rv(0));
         }
     }
 
