@@ -82,10 +82,10 @@ impl FeedHandle {
 
     /// `None` for a query that this feed cannot serve.
     pub fn narrowing(&self, query: &Query) -> Option<Narrowing> {
-        let own = &self.query.reader.spec;
+        let own = &self.query.reader;
         match query.id == self.query.id {
             true => Some(Narrowing::none(own)),
-            false => Narrowing::between(own, &query.reader.spec),
+            false => Narrowing::between(own, &query.reader),
         }
     }
 }

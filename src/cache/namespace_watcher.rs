@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::{
     budget::Charge,
     feed_handle::FeedHandle,
-    initial_events::BATCH_BYTES,
+    initial_events::{BATCH_BYTES, InitialEvents},
     lister_watcher::ReadError,
     narrowing::Narrowing,
     notifier::Listener,
@@ -38,6 +38,7 @@ pub struct NamespaceWatcher {
     /// The feed's sources when the watch began, and the one that holds the namespace.
     pub members: Members,
     pub member: Source,
+    pub initial: Option<InitialEvents>,
     pub cursor: Cursor,
     pub narrowing: Narrowing,
     pub _slot: Charge,
@@ -125,26 +126,33 @@ impl NamespaceWatcher {
 
 impl Watching {
     async fn next_batch(&mut self) -> Option<Vec<Bytes>> {
+        match self.watcher.initial.as_mut().and_then(Iterator::next) {
+            Some(Ok(batch)) => return Some(batch),
+            Some(Err(cause)) => {
+                (self.watcher.initial, self.stage) = (None, Stage::Finished);
+                return Some(vec![expired(&self.watcher.reader.spec.codec, cause)]);
+            }
+            None => self.watcher.initial = None,
+        }
         let shutdown = self.watcher.cache.context.shutdown.clone();
         let mut batch = Vec::new();
         while batch.is_empty() {
-            let (alarm, from_journal) = (self.alarm, matches!(self.stage, Stage::Journal(_)));
-            match self.stage {
-                Stage::Finished => return None,
-                _ => tokio::select! {
-                    biased;
-                    () = shutdown.cancelled() => self.finish(&mut batch),
-                    () = sleep_until(alarm) => self.ring(&mut batch),
-                    () = self.advance(from_journal, &mut batch) => {}
-                },
+            if matches!(self.stage, Stage::Finished) {
+                return None;
+            }
+            tokio::select! {
+                biased;
+                () = shutdown.cancelled() => self.finish(&mut batch),
+                () = sleep_until(self.alarm) => self.ring(&mut batch),
+                () = self.advance(&mut batch) => {}
             }
         }
         Some(batch)
     }
 
     /// It may be cancelled at any wait, and loses nothing by that.
-    async fn advance(&mut self, from_journal: bool, batch: &mut Vec<Bytes>) {
-        if from_journal {
+    async fn advance(&mut self, batch: &mut Vec<Bytes>) {
+        if matches!(self.stage, Stage::Journal(_)) {
             self.read_journal(batch).await;
         } else if Box::pin(self.read_upstream(batch)).await.is_none() {
             self.finish(batch);

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::lister_watcher::QuerySpec;
+use super::reader::Reader;
 use crate::{
     merge::{Change, Gone},
     object::{EventType, Object},
@@ -21,17 +21,20 @@ pub struct Narrowing {
 
 impl Narrowing {
     /// For a query that is served by its own feed.
-    pub fn none(own: &QuerySpec) -> Self {
+    pub fn none(own: &Reader) -> Self {
         Self {
             labels: LabelSelector::default(),
             fields: FieldSelector::default(),
-            wide: own.codec.clone(),
+            wide: own.spec.codec.clone(),
             metadata: None,
         }
     }
 
     /// `None` unless every reply to `narrow` follows exactly from those to `wide`.
-    pub fn between(wide: &QuerySpec, narrow: &QuerySpec) -> Option<Self> {
+    pub fn between(wide: &Reader, narrow: &Reader) -> Option<Self> {
+        let (wide_labels, wide_fields) = wide.selectors.as_deref()?;
+        let (labels, fields) = narrow.selectors.as_deref()?;
+        let (wide, narrow) = (&wide.spec, &narrow.spec);
         let (from, to) = (wide.codec.encoding(), narrow.codec.encoding());
         let is_alike = from.format == to.format
             && wide.resource.version == narrow.resource.version
@@ -43,12 +46,10 @@ impl Narrowing {
             (Shape::Object | Shape::Metadata(_), _) if from == to => None,
             _ => return None,
         };
-        let labels = |spec: &QuerySpec| LabelSelector::parse(&spec.label_selector).ok();
-        let fields = |spec: &QuerySpec| FieldSelector::parse(&spec.field_selector).ok();
         Some(Self {
-            labels: labels(narrow)?.beyond(&labels(wide)?)?,
-            fields: fields(narrow)?
-                .beyond(&fields(wide)?)
+            labels: labels.beyond(wide_labels)?,
+            fields: fields
+                .beyond(wide_fields)
                 .filter(FieldSelector::names_only_keys)?,
             wide: wide.codec.clone(),
             metadata,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::Stream;
 
 use super::{
     feed_handle::FeedHandle,
@@ -20,12 +20,10 @@ use super::{
     resource::ResourceCache,
     scope::Scope,
     snapshot::Listed,
-    state::State,
-    watcher::expired,
 };
 use crate::{
     merge::{Feed, Order},
-    object::{Key, Namespace, Rv, Snapshot, Source},
+    object::{Key, Namespace, Snapshot, Source},
     wire::{Encoding, Format, ListOptions, Offer, Resource, Shape, Version},
 };
 
@@ -39,7 +37,7 @@ pub struct OneNamespace {
 struct Found<'a> {
     offer: Offer,
     /// Asks upstream for the same as the request.
-    reader: Reader,
+    reader: &'a Reader,
     narrowing: Narrowing,
     handle: &'a Arc<FeedHandle>,
     feed: &'a Feed,
@@ -87,41 +85,31 @@ impl OneNamespace {
                 }
             };
             let end = options.wants_end_bookmark().then_some(true);
-            let initial =
-                listed.map(|listed| InitialEvents::new(&self.cache.context.evictor, listed, end));
-            let codec = found.reader.spec.codec.clone();
-            let changes = NamespaceWatcher {
+            let evictor = &self.cache.context.evictor;
+            let watcher = NamespaceWatcher {
                 cache: self.cache.clone(),
                 namespace: Source::Namespace(self.namespace.clone()),
                 members: found.feed.members().clone(),
                 member: found.member.clone(),
+                initial: listed.map(|listed| InitialEvents::new(evictor, listed, end)),
                 cursor: found.feed.cursor_above(found.member, from)?,
                 feed: found.handle.clone(),
                 narrowing: found.narrowing,
-                reader: found.reader,
+                reader: found.reader.clone(),
                 _slot: self.cache.context.watchers.charge(1).ok()?,
             };
-            let initial = stream::iter(initial.into_iter().flatten());
-            let batches = initial.chain(changes.stream(from, options).map(Ok));
-            let batches = stream::unfold(Some((Box::pin(batches), codec)), async |rest| {
-                let (mut batches, codec) = rest?;
-                Some(match batches.next().await? {
-                    Ok(batch) => (batch, Some((batches, codec))),
-                    Err(cause) => (vec![expired(&codec, cause)], None),
-                })
-            });
-            Some((found.offer, batches))
+            Some((found.offer, watcher.stream(from, options)))
         })
     }
 
     fn snapshot(&self, found: &Found) -> Option<Arc<Listed>> {
-        let rv: Rv = found.feed.exact_rv(found.member)?;
+        let rv = found.feed.exact_rv(found.member)?;
         let namespace = Source::Namespace(self.namespace.clone());
         let objects = found.feed.objects_in(&namespace);
         let objects = objects.filter(|object| found.narrowing.selects(object));
         let listed = Listed {
             snapshot: Snapshot::exact(rv, objects.cloned().collect()),
-            ..Listed::empty(&found.reader, found.handle.codec(), Some(rv))
+            ..Listed::empty(found.reader, found.handle.codec(), Some(rv))
         };
         reads::cut(listed, &found.narrowing, None).ok()
     }
@@ -135,46 +123,39 @@ impl OneNamespace {
         self.cache.follow_scope();
         let selectors = Selectors::of(&self.resource, options);
         let namespace = Source::Namespace(self.namespace.clone());
-        self.cache.with(
-            |State {
-                 index,
-                 running,
-                 scope,
-                 ..
-             }| {
-                scope.as_ref().filter(|scope| scope.shows_objects_whole())?;
-                running.iter().find_map(|(id, running)| {
-                    let (handle, feed) = (&running.handle, index.feed(*id)?);
-                    let member = feed.member_for(&namespace)?;
-                    let offer = servers_choice(offers, handle)?;
-                    let (cache, unfiltered) = (&self.cache, &Scope::default());
-                    let reader =
-                        cache.reader(unfiltered, &self.resource, &selectors, offer.encoding);
-                    let narrowing = Narrowing::between(&handle.query.reader.spec, &reader.spec)?;
-                    let is_watched = !running.troubles.contains_key(member);
-                    let found = Found {
-                        offer,
-                        reader,
-                        narrowing,
-                        handle,
-                        feed,
-                        member,
-                    };
-                    is_watched.then(|| answer(found))?
+        let reader = |offer: &Offer| {
+            let whole = Scope::default();
+            (
+                *offer,
+                self.cache
+                    .reader(&whole, &self.resource, &selectors, offer.encoding),
+            )
+        };
+        let choices: Vec<_> = offers.iter().take(2).map(reader).collect();
+        self.cache.with(|state| {
+            state.scope.as_ref().filter(|it| it.shows_objects_whole())?;
+            state.running.iter().find_map(|(id, running)| {
+                let (handle, feed) = (&running.handle, state.index.feed(*id)?);
+                let member = feed.member_for(&namespace);
+                let member = member.filter(|member| !running.troubles.contains_key(member))?;
+                let choice = choices.iter().find(|(offer, _)| !is_refused(offer, handle));
+                let (offer, reader) = choice.filter(|(offer, _)| !offer.yaml)?;
+                let narrowing = Narrowing::between(&handle.query.reader, reader)?;
+                answer(Found {
+                    offer: *offer,
+                    reader,
+                    narrowing,
+                    handle,
+                    feed,
+                    member,
                 })
-            },
-        )
+            })
+        })
     }
 }
 
-/// The offer that the API server would take, unless that is one which no feed can give.
-fn servers_choice(offers: &[Offer], feed: &FeedHandle) -> Option<Offer> {
-    const PROTOBUF: Encoding = Encoding {
-        format: Format::Protobuf,
-        shape: Shape::Object,
-    };
-    let is_refused =
-        |offer: &&Offer| offer.encoding == PROTOBUF && feed.codec().is_custom_resource();
-    let choice = offers.iter().find(|offer| !is_refused(offer));
-    choice.filter(|offer| !offer.yaml).copied()
+/// Whether the API server would pass this offer over for the client's next.
+fn is_refused(offer: &Offer, feed: &FeedHandle) -> bool {
+    let Encoding { format, shape } = offer.encoding;
+    (format, shape) == (Format::Protobuf, Shape::Object) && feed.codec().is_custom_resource()
 }

@@ -17,7 +17,6 @@ use super::{failure::Failure, paging::PageSize, reader::Reader, snapshot::Listed
 use crate::{
     merge::{Filter, QueryId, ReadGeneration},
     shared_read::SharedRead,
-    wire::{FieldSelector, LabelSelector},
 };
 
 type FreshReads = SharedRead<Result<Fresh, Failure>>;
@@ -98,14 +97,16 @@ impl Query {
 
 /// Tells from a write's reply whether the reader's query selects the object.
 pub fn filter(reader: &Reader) -> Filter {
-    let labels = LabelSelector::parse(&reader.spec.label_selector).ok();
-    let fields = FieldSelector::parse(&reader.spec.field_selector).ok();
-    let fields = fields.filter(|_| reader.spec.other_parameters.is_empty());
+    let (selectors, has_others) = (
+        reader.selectors.clone(),
+        !reader.spec.other_parameters.is_empty(),
+    );
     Arc::new(move |key, object_labels| {
-        if !labels.as_ref()?.matches(object_labels) {
+        let (labels, fields) = selectors.as_deref()?;
+        if !labels.matches(object_labels) {
             return Some(false);
         }
-        fields.as_ref()?.matches_key(key)
+        fields.matches_key(key).filter(|_| !has_others)
     })
 }
 

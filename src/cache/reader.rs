@@ -20,7 +20,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     object::{Event, Object, Rv, Source},
-    wire::{Codec, DecodeError, Decoded, Encoding, List, Status},
+    wire::{Codec, DecodeError, Decoded, Encoding, FieldSelector, LabelSelector, List, Status},
 };
 
 /// Priority and Fairness prices a list by its limit, and most namespaces fit into this.
@@ -42,6 +42,8 @@ pub struct Reader {
     pub upstream: Arc<dyn ListerWatcher>,
     pub evictor: Arc<Evictor>,
     pub spec: QuerySpec,
+    /// Those of `spec`, unless only upstream can read them.
+    pub selectors: Option<Arc<(LabelSelector, FieldSelector)>>,
     pub find_copy: Option<FindCopy>,
     pub allowance: Option<Allowance>,
 }

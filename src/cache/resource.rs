@@ -20,7 +20,7 @@ use super::{
 use crate::{
     merge::{Feed, FeedId, Gone, ResumeIndex},
     telemetry::metrics::Limit,
-    wire::{Codec, Encoding, Offer, Resource, Status, all_of},
+    wire::{Codec, Encoding, FieldSelector, LabelSelector, Offer, Resource, Status, all_of},
 };
 
 /// Where a resource's objects come from, and which of them are shown.
@@ -161,7 +161,12 @@ impl ResourceCache {
         encoding: Encoding,
     ) -> Reader {
         let largest = self.context.limits.max_object_bytes;
+        let label_selector = all_of([scope.label_selector.as_str(), &selectors.labels]);
+        let field_selector = all_of([scope.field_selector.as_str(), &selectors.fields]);
+        let labels = LabelSelector::parse(&label_selector).ok();
+        let fields = FieldSelector::parse(&field_selector).ok();
         Reader {
+            selectors: labels.zip(fields).map(Arc::new),
             upstream: self.backing.upstream.clone(),
             evictor: self.context.evictor.clone(),
             find_copy: None,
@@ -169,8 +174,8 @@ impl ResourceCache {
             spec: QuerySpec {
                 resource: resource.clone(),
                 codec: Codec::new(resource, encoding, scope.strip_managed_fields, largest),
-                label_selector: all_of([scope.label_selector.as_str(), &selectors.labels]),
-                field_selector: all_of([scope.field_selector.as_str(), &selectors.fields]),
+                label_selector,
+                field_selector,
                 other_parameters: selectors.others.clone(),
                 asked: now().into(),
             },

@@ -68,7 +68,7 @@ fn join_running(state: &mut State, query: &Query, from: Rv) -> bool {
 }
 
 fn covers(wide: &Query, narrow: &Query) -> bool {
-    Narrowing::between(&wide.reader.spec, &narrow.reader.spec).is_some()
+    Narrowing::between(&wide.reader, &narrow.reader).is_some()
 }
 
 /// The queries in the encoding of `wide` that want a feed, and could do with that one's.

@@ -70,6 +70,8 @@ pub struct Client {
     stream: Option<(usize, Stream)>,
 }
 
+type NamespaceTask = AbortOnDropHandle<Option<()>>;
+
 pub struct World {
     pub setup: Setup,
     pub server: ApiServer,
@@ -81,7 +83,7 @@ pub struct World {
     /// The codes of the requests that failed.
     pub errors: Vec<u16>,
     forwarding: Vec<AbortOnDropHandle<Option<Forwarded>>>,
-    pub in_namespace: Vec<(Arc<Mutex<NamespaceRead>>, AbortOnDropHandle<Option<()>>)>,
+    pub in_namespace: Vec<(Arc<Mutex<NamespaceRead>>, NamespaceTask)>,
     began: Instant,
     time: Time,
 }

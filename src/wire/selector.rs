@@ -21,14 +21,12 @@ pub fn all_of(selectors: impl IntoIterator<Item = impl Borrow<str>>) -> String {
     given.collect::<Vec<_>>().join(",")
 }
 
-fn beyond<T: PartialEq>(mut terms: Vec<T>, wider: &[T]) -> Option<Vec<T>> {
+fn beyond<T: Clone + PartialEq>(terms: &[T], wider: &[T]) -> Option<Vec<T>> {
     // The search is quadratic, and a URL has room for thousands.
     const MOST: usize = 32;
     let is_narrower = wider.len() <= MOST && wider.iter().all(|term| terms.contains(term));
-    is_narrower.then(|| {
-        terms.retain(|term| !wider.contains(term));
-        terms
-    })
+    let others = terms.iter().filter(|term| !wider.contains(term));
+    is_narrower.then(|| others.cloned().collect())
 }
 
 /// The default selects everything.
@@ -59,8 +57,8 @@ impl LabelSelector {
     }
 
     /// What this demands beyond `wider`. `None` unless it makes each of that one's demands too.
-    pub fn beyond(self, wider: &Self) -> Option<Self> {
-        beyond(self.0, &wider.0).map(Self)
+    pub fn beyond(&self, wider: &Self) -> Option<Self> {
+        beyond(&self.0, &wider.0).map(Self)
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -241,8 +239,8 @@ impl FieldSelector {
     }
 
     /// As [`LabelSelector::beyond`].
-    pub fn beyond(self, wider: &Self) -> Option<Self> {
-        beyond(self.0, &wider.0).map(Self)
+    pub fn beyond(&self, wider: &Self) -> Option<Self> {
+        beyond(&self.0, &wider.0).map(Self)
     }
 
     /// The fields that it names.
