@@ -106,7 +106,7 @@ async fn three_feeds(sizes: [usize; 3]) -> (Scene, [Watch; 3]) {
         watch.next_change().await;
         watches.push(watch);
     }
-    (scene, watches.try_into().ok().expect("three"))
+    (scene, watches.try_into().expect("three"))
 }
 
 async fn create_secret(scene: &Scene, index: usize, kib: usize) {
