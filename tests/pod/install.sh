@@ -5,7 +5,7 @@
 set -euo pipefail
 
 runtime=${XDG_CACHE_HOME:-$HOME/.cache}/nsmux/runtime
-installed=(buildah dnsmasq-base iproute2 libc6-dev libseccomp2 openssl unzip util-linux)
+installed=(buildah dnsmasq-base iproute2 jq libc6-dev libseccomp2 make openssl unzip util-linux)
 unpacked=(busybox-static containerd containernetworking-plugins runc)
 
 status=$(dpkg-query -W -f '${db:Status-Status}\n' "${installed[@]}" 2>&1 | sort -u || true)

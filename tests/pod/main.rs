@@ -1,4 +1,4 @@
-//! The image, built from the Dockerfile, in real pods under a real kubelet.
+//! The image, built as for a release, in real pods under a real kubelet.
 //!
 //! Run `tests/pod/install.sh` once, then `cargo test --test pod`, both as root on Linux.
 //! With `DEBUG_IMAGE=1` the image holds the debug binary, which saves the release build.

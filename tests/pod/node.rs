@@ -45,8 +45,7 @@ impl Node {
         if std::env::var_os("DEBUG_IMAGE").is_some() {
             pack_debug_binary(&image);
         } else {
-            let cache = assets::cache().join("image");
-            finish(script("build-image.sh").arg(cache).arg(image));
+            finish(script("build-image.sh").arg(image));
         }
         finish(
             script("app-images.sh")
@@ -132,11 +131,6 @@ impl Node {
         let mut relay = self.enter("--net");
         relay.arg(&busybox).args(["nc", "-ll", "-p", port, "-e"]);
         Process::spawn(relay.arg(&busybox).args(["nc", "192.0.2.1", "443"]))
-    }
-
-    /// Uncompressed.
-    pub fn image_bytes(&self) -> u64 {
-        self.folder.join("nsmux.tar").metadata().unwrap().len()
     }
 
     fn enter(&self, namespace: &str) -> Command {

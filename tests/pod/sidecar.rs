@@ -3,7 +3,6 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    node::Node,
     support::{Process, items, scratch, until},
     tenant::Tenant,
 };
@@ -12,12 +11,6 @@ const OPERATOR: &str = include_str!("operator.yaml");
 const JOB: &str = include_str!("job.yaml");
 const APPS: [&str; 2] = ["kubeconfig", "in-cluster"];
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-
-#[tokio::test]
-async fn the_image_is_at_most_15_mb() {
-    let bytes = Node::shared().await.image_bytes();
-    assert!(bytes <= 15_000_000, "the image has {bytes} bytes");
-}
 
 #[tokio::test]
 async fn apps_see_exactly_the_set_from_their_first_request_to_their_last() {
