@@ -70,7 +70,7 @@ pub async fn open_successor(
     source: &FeedSource,
     ends: Instant,
     timeout: Duration,
-    successor: &mut Option<OpenWatch>,
+    successor: &mut Option<Box<OpenWatch>>,
 ) -> Ending {
     sleep_until(ends - LONGEST_OVERLAP.min(timeout / 2)).await;
     if has_bookmarks(source) {
@@ -83,7 +83,11 @@ pub async fn open_successor(
                 return pending().await;
             };
             let ending = match source.open(lifetime(&source.cache)).await {
-                Ok(watch) => source.pump(successor.insert(watch), Rv::MAX).await,
+                Ok(watch) => {
+                    source
+                        .pump(successor.insert(Box::new(watch)), Rv::MAX)
+                        .await
+                }
                 Err(ending) => ending,
             };
             *successor = None;

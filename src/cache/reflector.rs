@@ -28,8 +28,12 @@ struct Outage {
 }
 
 /// Returns the reason for which the feed has to end.
-pub async fn reflect(source: FeedSource, first: OpenWatch) -> Gone {
-    let (mut opened, mut outage) = (Ok(first), Outage::default());
+///
+/// There may be 30,000 of these futures, so what is needed only briefly or rarely is boxed.
+pub async fn reflect(start: Box<(FeedSource, OpenWatch)>) -> Gone {
+    let (source, first) = *start;
+    let mut opened: Result<OpenWatch, Box<Ending>> = Ok(first);
+    let mut outage = Outage::default();
     loop {
         let before = source.resume_rv();
         let (mut successor, mut lasted) = (None, false);
@@ -40,7 +44,7 @@ pub async fn reflect(source: FeedSource, first: OpenWatch) -> Gone {
                 lasted = watch.opened.elapsed() >= STEADY;
                 ending
             }
-            Err(ending) => ending,
+            Err(ending) => *ending,
         };
         if (lasted && !matches!(ending, Ending::Rejected(_))) || source.resume_rv() > before {
             outage = Outage::default();
@@ -60,9 +64,9 @@ pub async fn reflect(source: FeedSource, first: OpenWatch) -> Gone {
             Ending::Rejected(failure) | Ending::Broken(failure) => Some(failure),
         };
         opened = match successor.filter(|_| failure.is_none()) {
-            Some(watch) => Ok(watch),
+            Some(watch) => Ok(*watch),
             None => match Box::pin(reopen(&source, &mut outage, failure)).await {
-                Ok(opened) => opened,
+                Ok(opened) => opened.map_err(Box::new),
                 Err(cause) => return cause,
             },
         };
@@ -72,7 +76,7 @@ pub async fn reflect(source: FeedSource, first: OpenWatch) -> Gone {
 async fn follow(
     source: &FeedSource,
     watch: &mut OpenWatch,
-    successor: &mut Option<OpenWatch>,
+    successor: &mut Option<Box<OpenWatch>>,
 ) -> Ending {
     let (ends, timeout) = (watch.opened + watch.timeout, watch.timeout);
     tokio::select! {

@@ -73,8 +73,8 @@ async fn keep_reflectors(
             set_trouble(&of(source), None);
         }
         for (source, watch) in std::mem::take(&mut joined) {
-            let own = of(source.clone());
-            let task = spawn_vital(cache.clone(), feed.clone(), || reflect(own, watch));
+            let start = Box::new((of(source.clone()), watch));
+            let task = spawn_vital(cache.clone(), feed.clone(), || reflect(start));
             reflectors.insert(source, AbortOnDropHandle::new(task));
         }
         feed.set_changed.notified().await;

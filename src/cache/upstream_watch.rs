@@ -119,6 +119,8 @@ impl FeedSource {
         let mut overdue = pin!(sleep_until(watch.opened + watch.timeout + OVERDUE));
         let failure = |error| self.reader().failure("watch", &self.source, error);
         loop {
+            // Here no event is in hand, for which every reflector would have to keep room.
+            consume_budget().await;
             let next = tokio::select! {
                 biased;
                 next = watch.events.next() => next,
@@ -151,7 +153,7 @@ impl FeedSource {
             match resume_rv {
                 None => return Ending::Unwanted,
                 Some(rv) if rv >= enough => return Ending::Closed,
-                Some(_) => consume_budget().await,
+                Some(_) => {}
             }
         }
     }

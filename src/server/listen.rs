@@ -162,6 +162,8 @@ impl Server {
             .max_concurrent_streams(saturated(limits.max_watchers.saturating_mul(2)).max(1000))
             // A program that stops cancels all of its requests at once.
             .max_pending_accept_reset_streams(1024)
+            // Little enough that a list is encrypted while it is still in the processor's cache.
+            .max_send_buf_size(128 << 10)
             // Uploads that upstream is slow to take must not hold up the others.
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(64 << 20);

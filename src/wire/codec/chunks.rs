@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use super::{Layout, json, protobuf};
 use crate::{
@@ -11,6 +11,9 @@ use crate::{
 };
 
 const CHUNK_BYTES: usize = 256 * 1024;
+/// A chunk and a TLS record would both begin a page, and with their headers lie a few bytes apart
+/// in it. AMD's processors copy between such addresses at a fifth of their speed.
+const PADDING: usize = 512;
 /// Of what stands before an item's body.
 const LONGEST_HEAD: usize = 11;
 
@@ -54,8 +57,12 @@ impl Items {
     fn put_head(self, out: &mut Vec<u8>, index: usize, body: &[u8]) {
         match self {
             Self::Json => {
-                out.extend((index > 0).then_some(b','));
-                out.extend(json::is_tail(body).then_some(b'{'));
+                if index > 0 {
+                    out.push(b',');
+                }
+                if json::is_tail(body) {
+                    out.push(b'{');
+                }
             }
             Self::Protobuf { field } => proto::put_head(out, field, body.len()),
         }
@@ -102,7 +109,8 @@ impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
         if self.sent >= self.total {
             return None;
         }
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(self.total - self.sent));
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(PADDING + self.total - self.sent));
+        chunk.resize(PADDING, 0);
         chunk.extend_from_slice(&mem::take(&mut self.before));
         let objects = self.objects.as_ref();
         loop {
@@ -122,7 +130,9 @@ impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
                 false => self.unsent = body.clone(),
             }
         }
+        let mut chunk = Bytes::from(chunk);
+        chunk.advance(PADDING);
         self.sent += chunk.len();
-        Some(chunk.into())
+        Some(chunk)
     }
 }

@@ -272,7 +272,7 @@ pub fn head(kind: &str, api_version: &str) -> String {
 }
 
 pub fn is_tail(body: &[u8]) -> bool {
-    !body.starts_with(b"{")
+    body.first() != Some(&b'{')
 }
 
 pub fn frame(layout: &Layout, event_type: &str, rv: Rv, body: &[u8]) -> (Bytes, Range<usize>) {
