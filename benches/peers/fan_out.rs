@@ -175,16 +175,28 @@ async fn flood(stage: &Stage, server: &Server, watchers: usize) -> Option<f64> {
     Some((watchers * BURST) as f64 / (last.expect("an event") - began).as_secs_f64())
 }
 
-/// Writes at a fixed rate, whatever the replies do, to each server's lane in turn. Latency counts
-/// from when a write was sent.
+/// At the usual rate for so many watchers.
 pub async fn steady(
     stage: &Stage,
     servers: &[Server],
     namespaces: &[String],
     watchers: usize,
 ) -> Vec<Measured> {
+    let rate = (10_000 / watchers).clamp(1, 100);
+    steady_at(stage, servers, namespaces, watchers, rate).await
+}
+
+/// Writes at a fixed rate, whatever the replies do, to each server's lane in turn. Latency counts
+/// from when a write was sent.
+pub async fn steady_at(
+    stage: &Stage,
+    servers: &[Server],
+    namespaces: &[String],
+    watchers: usize,
+    rate: usize,
+) -> Vec<Measured> {
     let options = &stage.options;
-    let rate = options.rate.unwrap_or((10_000 / watchers).clamp(1, 100));
+    let rate = options.rate.unwrap_or(rate);
     // A slow write is slow for every watcher, so a p99 needs hundreds of them.
     let seconds = options.seconds.unwrap_or((300 / rate).clamp(1, 15));
     let writes = WARM_UP + rate * seconds;

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use rustls::{
-    ClientConfig, RootCertStore,
+    CipherSuite, ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio::{io::BufReader, net::TcpStream};
@@ -70,7 +70,11 @@ impl Endpoint {
         let mut roots = RootCertStore::empty();
         roots
             .add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem.as_bytes()).flatten());
-        let builder = ClientConfig::builder_with_provider(Arc::new(crate::support::crypto()));
+        // Go's client puts it first, and the API server takes it whatever the order.
+        let mut crypto = crate::support::crypto();
+        let suites = &mut crypto.cipher_suites;
+        suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let builder = ClientConfig::builder_with_provider(Arc::new(crypto));
         let builder = builder
             .with_safe_default_protocol_versions()
             .expect("TLS versions");

@@ -3,8 +3,8 @@
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    contender::{Contender, Server},
-    fan_out::{Measured, steady},
+    contender::{Contender, LANES, Server},
+    fan_out::{Measured, steady_at},
     http::{Endpoint, JSON, Transport},
     method::shuffled,
     results::{Bound, Results},
@@ -12,16 +12,24 @@ use crate::{
     support::CONFIGMAPS,
 };
 
+/// Slow writes to one object would conflict and be retried, so they are few and go to many.
+const WRITTEN_NAMESPACES: usize = 25;
+const RATE: usize = 50;
+
 pub async fn events_beside(stage: &mut Stage, results: &mut Results) {
-    let objects = stage.options.objects * 2;
-    stage.grow_namespaces(stage.namespaces.len() + 1).await;
-    let large = &stage.namespaces[stage.namespaces.len() - 1..];
+    let (objects, earlier) = (stage.options.objects * 2, stage.namespaces.len());
+    stage
+        .grow_namespaces(earlier + 1 + WRITTEN_NAMESPACES)
+        .await;
+    let set = &stage.namespaces[earlier..];
+    let (large, written) = set.split_at(1);
     stage.fill(large, objects).await;
+    stage.fill(written, written.len() * LANES).await;
 
     let mut totals = <[Measured; 2]>::default();
     for round in 1..=stage.options.rounds {
         eprintln!("events beside lists of {objects}, round {round}");
-        let nsmux = Server::secure_nsmux(stage, large).await;
+        let nsmux = Server::secure_nsmux(stage, set).await;
         let direct = Contender::ApiServer.start(stage, Transport::Http2).await;
         let sides = [
             (nsmux, CONFIGMAPS.all()),
@@ -31,7 +39,7 @@ pub async fn events_beside(stage: &mut Stage, results: &mut Results) {
             let lister = tokio::spawn(keep_listing(server.endpoint.clone(), path));
             let lister = AbortOnDropHandle::new(lister);
             let servers = [server];
-            total.add(steady(stage, &servers, large, 1).await.remove(0));
+            total.add(steady_at(stage, &servers, written, 1, RATE).await.remove(0));
             assert!(!lister.is_finished(), "the lists have stopped");
             lister.abort();
             rest().await;
