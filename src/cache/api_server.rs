@@ -6,7 +6,11 @@ use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, stream};
 use http::{Request, StatusCode, header};
 use http_body_util::BodyExt;
-use tokio::{task::coop::consume_budget, time::timeout};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    task::coop::consume_budget,
+    time::timeout,
+};
 
 use super::{
     budget::Budget,
@@ -29,6 +33,12 @@ const LONGEST_ERROR: usize = 64 * 1024;
 const LONGEST_OBJECT: usize = 4 << 20;
 /// Tokio lets a task take 128 steps before it runs the others, such as those that bring events.
 const DECODED_PER_STEP: usize = 1024;
+/// Lists take turns at objects above this size. One from every namespace at once could fill the
+/// cache, even if each then turns out to be in it already.
+const LARGE_OBJECT: usize = 64 * 1024;
+static LARGE_OBJECTS: Semaphore = Semaphore::const_new(2);
+/// So that a reply which stalls inside one holds no other up for good.
+const LARGE_OBJECT_WAIT: Duration = Duration::from_secs(5);
 
 pub struct ApiServer {
     pub upstream: Upstream,
@@ -38,7 +48,14 @@ pub struct ApiServer {
     pub watches: Arc<Budget>,
 }
 
-type Download = Box<(Body, Turn, ListDecoder)>;
+/// A list's body on its way in.
+struct Download {
+    body: Body,
+    turn: Turn,
+    decoder: ListDecoder,
+    /// Set inside a large object, with its turn unless the wait for that ran out.
+    large: Option<Option<SemaphorePermit<'static>>>,
+}
 
 impl ListerWatcher for ApiServer {
     fn list<'a>(
@@ -64,7 +81,12 @@ impl ListerWatcher for ApiServer {
         let opened = async move {
             let path = uri(spec, source, &parameters);
             let (body, turn) = Box::pin(self.open(spec, &path, false)).await?;
-            let download = Box::new((body, turn, ListDecoder::new(spec.codec.clone())));
+            let download = Box::new(Download {
+                body,
+                turn,
+                decoder: ListDecoder::new(spec.codec.clone()),
+                large: None,
+            });
             Ok(stream::try_unfold(Some(download), |download| {
                 self.next_piece(download)
             }))
@@ -165,14 +187,25 @@ impl ApiServer {
 
     async fn next_piece(
         &self,
-        download: Option<Download>,
-    ) -> Result<Option<(Piece, Option<Download>)>, ReadError> {
+        download: Option<Box<Download>>,
+    ) -> Result<Option<(Piece, Option<Box<Download>>)>, ReadError> {
         let Some(mut download) = download else {
             return Ok(None);
         };
-        let (body, turn, decoder) = &mut *download;
+        let Download {
+            body,
+            turn,
+            decoder,
+            large,
+        } = &mut *download;
+        if decoder.buffered() < LARGE_OBJECT {
+            *large = None;
+        } else if large.is_none() {
+            let wait = timeout(LARGE_OBJECT_WAIT, LARGE_OBJECTS.acquire());
+            *large = Some(wait.await.ok().and_then(Result::ok));
+        }
         let Some(chunk) = self.in_time(turn.during(next_chunk(body))).await?? else {
-            let list = download.2.finish().map_err(ReadError::Unreadable)?;
+            let list = download.decoder.finish().map_err(ReadError::Unreadable)?;
             return Ok(Some((Piece::Last(list), None)));
         };
         for _ in 0..chunk.len() / DECODED_PER_STEP {

@@ -103,6 +103,43 @@ async fn upstream_watches_over_the_limit_are_refused_before_any_is_opened() {
 }
 
 #[tokio::test]
+async fn upstream_watches_follow_the_set_and_a_feed_that_no_longer_fits_ends() {
+    let cluster = Cluster::shared().await;
+    let (account, [a, b, c]) = cluster.tenant(["a", "b", "c"], &[CONFIGMAPS]).await;
+    let file = scratch().join("namespaces");
+    let set = |names: &[&str]| {
+        let next = file.with_extension("next");
+        std::fs::write(&next, names.join(",")).unwrap();
+        std::fs::rename(next, &file).unwrap();
+    };
+    set(&[&a]);
+    let nsmux = Nsmux::builder(account.kubeconfig());
+    let nsmux = nsmux.args(["--max-upstream-watches=2", "--namespaces-file"]);
+    let nsmux = nsmux.args([&file]).start().await;
+    let path = format!("{}?watch=1", CONFIGMAPS.all());
+    let mut watch = nsmux.client().watch(&path).await;
+    let until_open = async |count: f64| {
+        until("the upstream watches", async || {
+            cluster.nudge().await;
+            nsmux.metric("nsmux_upstream_watches", &[]).await == count
+        })
+        .await
+    };
+    set(&[&a, &b]);
+    cluster.admin().create(CONFIGMAPS, &b, named("x")).await;
+    expect(&mut watch, &["ADDED x"]).await;
+    until_open(2.0).await;
+    set(&[&a]);
+    until_open(1.0).await;
+    expect(&mut watch, &["DELETED x"]).await;
+
+    set(&[&a, &b, &c]);
+    until_open(0.0).await;
+    expect_expired(&mut watch).await;
+    nsmux.logged("--max-upstream-watches").await;
+}
+
+#[tokio::test]
 async fn strict_order_does_without_second_watches_at_the_limit() {
     let scene = Scene::start(&["--max-upstream-watches=2", "--order=strict"]).await;
     let mut watch = scene.follow().await;

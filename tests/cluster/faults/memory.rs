@@ -50,6 +50,25 @@ async fn lists_share_their_objects_with_each_other_and_with_the_feed() {
 }
 
 #[tokio::test]
+async fn a_list_of_what_the_feed_holds_needs_little_room_however_many_namespaces_it_has() {
+    let cluster = Cluster::shared().await;
+    let stems = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    let (account, set) = cluster.tenant(stems, &[CONFIGMAPS]).await;
+    for namespace in &set {
+        let object = json!({"metadata": {"name": "x"}, "data": {"b": "x".repeat(SIZE)}});
+        cluster.admin().create(CONFIGMAPS, namespace, object).await;
+    }
+    let nsmux = Nsmux::builder(account.kubeconfig()).namespaces(&set);
+    let nsmux = nsmux.args(["--max-cache-bytes=16MiB"]).start().await;
+    let (client, all) = (nsmux.client(), CONFIGMAPS.all());
+    let from = rv(&client.list(&all).await);
+    let _feed = client
+        .watch(&format!("{all}?watch=1&resourceVersion={from}"))
+        .await;
+    assert_eq!(items(&client.list(&all).await).len(), set.len());
+}
+
+#[tokio::test]
 async fn a_stalled_reader_is_cut_off_before_anyone_is_refused() {
     let scene = large_scene("--max-cache-bytes=24MiB").await;
     // Another encoding shares nothing with the stalled list.
