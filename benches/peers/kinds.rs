@@ -3,12 +3,12 @@
 use futures::{StreamExt, future::join_all, stream};
 
 use crate::{
-    contender::Server,
+    pace,
     process::{MIB, resident},
     results::{Bound, Results},
     selectors::namespaced_watches,
     stage::{CUSTOM_GROUP, Stage, rest},
-    support::{Kind, rv},
+    support::{Balancer, Kind, rv},
 };
 
 const KINDS: usize = 30;
@@ -27,8 +27,11 @@ pub async fn many_kinds(stage: &mut Stage, results: &mut Results) {
     let kinds = Vec::from_iter(kinds);
     join_all(kinds.iter().map(|kind| stage.cluster.install(*kind))).await;
 
-    let nsmux = Server::secure_nsmux(stage, &stage.namespaces).await;
-    let client = nsmux.lister.as_ref().expect("nsmux").http2();
+    let balancer = Balancer::start(vec![stage.cluster.address()]).await;
+    let nsmux = stage.nsmux_with(stage.tenant.kubeconfig_via(balancer.address()));
+    let nsmux = nsmux.namespaces(&stage.namespaces).args(["--tls"]);
+    let nsmux = nsmux.start().await;
+    let client = nsmux.client().http2();
     let before = Load::of(stage).await;
     let inform = async |kind: &Kind| {
         let list = client.list(&(kind.all() + "?resourceVersion=0")).await;
@@ -37,7 +40,7 @@ pub async fn many_kinds(stage: &mut Stage, results: &mut Results) {
     };
     let informers = stream::iter(&kinds).map(inform);
     let watches: Vec<_> = informers.buffer_unordered(STARTS_AT_ONCE).collect().await;
-    let figures = [("nsmux", resident(nsmux.pid)), ("budget", BUDGET)];
+    let figures = [("nsmux", resident(nsmux.pid())), ("budget", BUDGET)];
     let work = format!("{namespaces} namespaces × {KINDS} kinds, memory");
     results
         .row(work, "MiB", figures)
@@ -53,6 +56,7 @@ pub async fn many_kinds(stage: &mut Stage, results: &mut Results) {
         before.resident,
         after.resident,
     ));
+    pace::reset(stage, results, &nsmux, &balancer).await;
     drop((watches, nsmux));
     rest().await;
 }

@@ -16,6 +16,8 @@ mod kubectl;
 mod large_lists;
 mod lists;
 mod memory;
+mod pace;
+mod peak_memory;
 mod plot;
 mod process;
 mod raw;
@@ -99,6 +101,8 @@ enum Part {
     ManyKinds,
     ScaleObjects,
     BesideLists,
+    TwoSeats,
+    PeakMemory,
 }
 
 impl Options {
@@ -157,6 +161,8 @@ async fn main() {
             Part::ManyKinds => kinds::many_kinds(&mut stage, &mut results).await,
             Part::ScaleObjects => scale::objects(&mut stage, &mut results).await,
             Part::BesideLists => large_lists::events_beside(&mut stage, &mut results).await,
+            Part::TwoSeats => pace::two_seats(&stage, &mut results).await,
+            Part::PeakMemory => peak_memory::peak_memory(&stage, &mut results).await,
         }
         eprintln!("{part:?} took {:.0?}", began.elapsed());
         results.save(&options.output);

@@ -22,7 +22,16 @@ pub fn cpu_milliseconds(pid: u32) -> f64 {
 
 /// Resident memory in MiB. Not a number where there is no `/proc`.
 pub fn resident(pid: u32) -> f64 {
-    let kibibytes = field(&format!("/proc/{pid}/status"), "VmRSS");
+    mebibytes(pid, "VmRSS")
+}
+
+/// The most that it has ever been.
+pub fn peak_resident(pid: u32) -> f64 {
+    mebibytes(pid, "VmHWM")
+}
+
+fn mebibytes(pid: u32, name: &str) -> f64 {
+    let kibibytes = field(&format!("/proc/{pid}/status"), name);
     kibibytes
         .and_then(|text| text.trim_end_matches(" kB").parse().ok())
         .unwrap_or(f64::NAN)

@@ -1,6 +1,6 @@
 //! The cluster that is measured, and the writes that are sent to it.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -68,9 +68,12 @@ impl Stage {
 
     /// On the account that holds only Roles.
     pub fn nsmux(&self, namespaces: &[String]) -> NsmuxBuilder {
-        Nsmux::builder(self.tenant.kubeconfig())
+        self.nsmux_with(self.tenant.kubeconfig())
             .namespaces(namespaces)
-            .args([format!("--threads={}", self.options.threads)])
+    }
+
+    pub fn nsmux_with(&self, kubeconfig: PathBuf) -> NsmuxBuilder {
+        Nsmux::builder(kubeconfig).args([format!("--threads={}", self.options.threads)])
     }
 
     /// The namespaces that there were before any part added more.

@@ -20,6 +20,7 @@ mod pki;
 mod port;
 mod process;
 mod replica;
+mod seats;
 mod wait;
 mod watch;
 
@@ -37,5 +38,6 @@ pub use pki::{Pki, crypto};
 pub use port::Port;
 pub use process::{Output, Process, run, scratch};
 pub use replica::{Balancer, Replica};
+pub use seats::give_two_seats;
 pub use wait::{PATIENCE, eventually, until, within};
 pub use watch::{Event, Stop, Watch};

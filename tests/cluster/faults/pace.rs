@@ -7,62 +7,14 @@ use crate::merging::scene::*;
 use crate::support::hop::Fault;
 use crate::support::*;
 
-const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 const STEMS: [&str; 16] = [
     "a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p",
 ];
 
-/// Whatever finds no seat gets a 429 at once.
-async fn give_two_seats(cluster: &Cluster, account: &Account) {
-    let admin = cluster.admin();
-    // One share in 246 of 400 seats, rounded up.
-    let limited = json!({
-        "nominalConcurrencyShares": 1,
-        "borrowingLimitPercent": 0,
-        "limitResponse": {"type": "Reject"},
-    });
-    let level =
-        json!({"metadata": {"name": "two"}, "spec": {"type": "Limited", "limited": limited}});
-    let levels = format!("{FLOW_CONTROL}/prioritylevelconfigurations");
-    let level = admin.post(&levels, &level).await.ok();
-    let rule = json!({
-        "subjects": [{"kind": "User", "user": {"name": account.user()}}],
-        "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}],
-    });
-    let spec = json!({"priorityLevelConfiguration": {"name": "two"}, "matchingPrecedence": 500, "rules": [rule]});
-    let schema = json!({"metadata": {"name": "two"}, "spec": spec});
-    admin
-        .post(&format!("{FLOW_CONTROL}/flowschemas"), &schema)
-        .await
-        .ok();
-
-    until("the priority level to apply", async || {
-        let reply = account.client().get(&CONFIGMAPS.within("default")).await;
-        reply.header("x-kubernetes-pf-prioritylevel-uid") == level["metadata"]["uid"].as_str()
-    })
-    .await;
-    let seats = r#"apiserver_flowcontrol_nominal_limit_seats{priority_level="two"} 2"#;
-    assert!(
-        admin
-            .get("/metrics")
-            .await
-            .text()
-            .lines()
-            .any(|line| line == seats)
-    );
-}
-
 #[tokio::test]
 async fn informers_that_start_together_all_sync_and_no_forwarded_write_is_refused() {
     const INFORMERS: usize = 40;
-    let options = Options {
-        api_server_args: vec![
-            "--max-requests-inflight=300".into(),
-            "--max-mutating-requests-inflight=100".into(),
-        ],
-        ..Options::default()
-    };
-    let cluster = Cluster::start(options).await;
+    let cluster = Cluster::private().await;
     let (account, set) = cluster.tenant(STEMS, &[SECRETS, CONFIGMAPS]).await;
     give_two_seats(&cluster, &account).await;
     let nsmux = Nsmux::serve(&account, &set).await;
