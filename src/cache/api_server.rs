@@ -36,7 +36,7 @@ const DECODED_PER_STEP: usize = 1024;
 /// Lists take turns at objects above this size. One from every namespace at once could fill the
 /// cache, even if each then turns out to be in it already.
 const LARGE_OBJECT: usize = 64 * 1024;
-static LARGE_OBJECTS: Semaphore = Semaphore::const_new(2);
+const LARGE_OBJECTS_AT_ONCE: usize = 2;
 /// So that a reply which stalls inside one holds no other up for good.
 const LARGE_OBJECT_WAIT: Duration = Duration::from_secs(5);
 
@@ -45,16 +45,17 @@ pub struct ApiServer {
     /// Told of a 404, since the kind may be gone.
     pub discovery: Discovery,
     /// Charged for the watches that belong to no feed.
-    pub watches: Arc<Budget>,
+    watches: Arc<Budget>,
+    large_objects: Semaphore,
 }
 
 /// A list's body on its way in.
-struct Download {
+struct Download<'a> {
     body: Body,
     turn: Turn,
     decoder: ListDecoder,
     /// Set inside a large object, with its turn unless the wait for that ran out.
-    large: Option<Option<SemaphorePermit<'static>>>,
+    large: Option<Option<SemaphorePermit<'a>>>,
 }
 
 impl ListerWatcher for ApiServer {
@@ -120,6 +121,15 @@ impl ListerWatcher for ApiServer {
 }
 
 impl ApiServer {
+    pub(super) fn new(upstream: Upstream, discovery: Discovery, watches: Arc<Budget>) -> Self {
+        Self {
+            upstream,
+            discovery,
+            watches,
+            large_objects: Semaphore::new(LARGE_OBJECTS_AT_ONCE),
+        }
+    }
+
     /// The body of a successful GET of one object.
     pub async fn get_path(&self, spec: &QuerySpec, path: &str) -> Result<Bytes, ReadError> {
         let (body, mut turn) = self.open(spec, path, false).await?;
@@ -185,10 +195,10 @@ impl ApiServer {
         )))
     }
 
-    async fn next_piece(
-        &self,
-        download: Option<Box<Download>>,
-    ) -> Result<Option<(Piece, Option<Box<Download>>)>, ReadError> {
+    async fn next_piece<'a>(
+        &'a self,
+        download: Option<Box<Download<'a>>>,
+    ) -> Result<Option<(Piece, Option<Box<Download<'a>>>)>, ReadError> {
         let Some(mut download) = download else {
             return Ok(None);
         };
@@ -201,7 +211,7 @@ impl ApiServer {
         if decoder.buffered() < LARGE_OBJECT {
             *large = None;
         } else if large.is_none() {
-            let wait = timeout(LARGE_OBJECT_WAIT, LARGE_OBJECTS.acquire());
+            let wait = timeout(LARGE_OBJECT_WAIT, self.large_objects.acquire());
             *large = Some(wait.await.ok().and_then(Result::ok));
         }
         let Some(chunk) = self.in_time(turn.during(next_chunk(body))).await?? else {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     object::{Members, Object, Rv, Source},
-    wire::{Codec, ContinueToken, Encoding, List, Resume},
+    wire::{Codec, ContinueToken, List, Resume},
 };
 
 /// How many sources of unknown size are tried at first. From then on it is [`FAN_OUT`].
@@ -232,12 +232,15 @@ impl Part {
         self.next == Next::Start && self.remaining.is_none()
     }
 
-    async fn read(&mut self, reader: &Reader, rv: Rv, limit: usize) -> Result<(), PageError> {
-        let at = match &self.next {
+    fn at(&self, rv: Rv) -> At<'_> {
+        match &self.next {
             Next::Continue(token) => At::Continue(token),
             Next::Start | Next::End => At::Exactly(rv),
-        };
-        let list = reader.page(&self.source, at, Some(limit)).await?;
+        }
+    }
+
+    async fn read(&mut self, reader: &Reader, rv: Rv, limit: usize) -> Result<(), PageError> {
+        let list = reader.page(&self.source, self.at(rv), Some(limit)).await?;
         self.add(list, rv, limit)
     }
 
@@ -264,23 +267,16 @@ impl Part {
     }
 
     /// How many objects follow `next`. Unless `exactly`, only whether that is zero is right.
-    async fn count(&mut self, own: &Reader, rv: Rv, exactly: bool) -> Result<usize, PageError> {
-        let metadata = own.in_encoding(Encoding::METADATA);
-        let (mut reader, mut limit, mut count) = (&metadata, 1, 0_usize);
+    async fn count(&mut self, reader: &Reader, rv: Rv, exactly: bool) -> Result<usize, PageError> {
+        let (mut limit, mut count) = (1, 0_usize);
         while self.next != Next::End && (exactly || count == 0) {
             if let Some(remaining @ 1..) = self.remaining {
                 return Ok(count.saturating_add(remaining));
             }
-            match self.read(reader, rv, limit).await {
-                // Not every aggregated server can leave the content out.
-                Err(PageError::Failed(failure))
-                    if matches!(failure.status.code, 406 | 502) && !std::ptr::eq(reader, own) =>
-                {
-                    reader = own;
-                    continue;
-                }
-                read => read?,
-            }
+            let list = reader
+                .metadata_page(&self.source, self.at(rv), limit)
+                .await?;
+            self.add(list, rv, limit)?;
             count += std::mem::take(&mut self.objects).len();
             // Upstream does not count under a selector, and the set may have one of its own.
             limit = FIRST_PAGE;

@@ -14,7 +14,7 @@ use super::{
     reader::OpenWatch,
     upstream_watch::{Ending, FeedSource, lifetime},
 };
-use crate::{backoff::Backoff, merge::Feed, object::Rv, wire::Encoding};
+use crate::{backoff::Backoff, merge::Feed, object::Rv};
 
 /// A watch gets a bookmark two seconds before its timeout, if at all. A shorter one gets none.
 const SHORT_WATCH: Duration = Duration::from_secs(3);
@@ -174,18 +174,9 @@ async fn prove_by_list(source: &FeedSource, mut at: At<'_>) -> Result<bool, Fail
         source,
     } = source;
     let held = cache.with_feed(feed.id, |feed| feed.versions(source).len());
-    let limit = Some(held.unwrap_or_default() + 1);
-    let own = &feed.query.reader;
-    // Names and resourceVersions are all that is compared.
-    let mut metadata = Some(own.in_encoding(Encoding::METADATA));
+    let limit = held.unwrap_or_default() + 1;
     let list = loop {
-        match metadata
-            .as_ref()
-            .unwrap_or(own)
-            .first_page(source, at, limit)
-            .await
-        {
-            Err(failure) if failure.status.code == 406 && metadata.take().is_some() => {}
+        match feed.query.reader.metadata_page(source, at, limit).await {
             // Compacted, ahead of the watch cache, or a server without exact lists.
             Err(failure)
                 if at != At::Latest && matches!(failure.status.code, 400 | 410 | 422 | 504) =>

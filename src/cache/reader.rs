@@ -80,12 +80,6 @@ pub struct OpenWatch {
 }
 
 impl Reader {
-    pub fn in_encoding(&self, encoding: Encoding) -> Self {
-        let mut reader = self.clone();
-        reader.spec.codec = Codec::new(&self.spec.resource, encoding, false, usize::MAX);
-        reader
-    }
-
     /// All the pages of a source.
     pub async fn list(&self, source: &Source, at: At<'_>) -> Result<List, Failure> {
         let mut list = self.page(source, at, Some(FIRST_PAGE)).await?;
@@ -124,6 +118,25 @@ impl Reader {
     ) -> Result<List, Failure> {
         self.read(source, at, limit, self.evictor.bytes.most())
             .await
+    }
+
+    /// The same for a caller that needs only names and resourceVersions.
+    pub async fn metadata_page(
+        &self,
+        source: &Source,
+        at: At<'_>,
+        limit: usize,
+    ) -> Result<List, Failure> {
+        let mut metadata = self.clone();
+        metadata.spec.codec =
+            Codec::new(&self.spec.resource, Encoding::METADATA, false, usize::MAX);
+        match metadata.first_page(source, at, Some(limit)).await {
+            // Not every aggregated server can leave the content out.
+            Err(failure) if matches!(failure.status.code, 406 | 502) => {
+                self.first_page(source, at, Some(limit)).await
+            }
+            list => list,
+        }
     }
 
     async fn read(

@@ -67,11 +67,7 @@ impl Cache {
     /// The API server as an upstream, within this cache's limits.
     pub fn api_server(&self, upstream: Upstream, discovery: Discovery) -> Arc<ApiServer> {
         let watches = self.context.upstream_watches.clone();
-        Arc::new(ApiServer {
-            upstream,
-            discovery,
-            watches,
-        })
+        Arc::new(ApiServer::new(upstream, discovery, watches))
     }
 
     /// For a watch that is answered without the cache: its share of the limit, and its cue to end.
