@@ -30,10 +30,9 @@ async fn no_error_causes_a_hot_loop() {
     let scene = Scene::start(&[]).await;
     // Each fault hits a feed of its own.
     let one = async |(case, fault): (&'static str, Fault)| {
-        let selector = format!("!{case}");
-        let mut watch = scene.watch(&format!("labelSelector={selector}")).await;
+        let mut watch = scene.watch(&format!("own={case}")).await;
         let watches = scene.watches().within(&scene.b).that(case, move |seen| {
-            seen.parameter("labelSelector").as_ref() == Some(&selector)
+            seen.parameter("own").as_deref() == Some(case)
         });
         scene.hop.until_open(&watches, 1).await;
         let rule = scene.hop.on(watches.clone(), fault);

@@ -262,9 +262,11 @@ async fn the_options_for_cluster_scoped_kinds_work_from_the_file() {
 
 #[tokio::test]
 async fn a_read_of_one_namespace_is_untouched_by_a_kinds_rules() {
-    let (cluster, account, [a]) = seeded(["a"]).await;
-    let data = json!({"data": {"a": "b"}});
-    cluster.admin().patch(CONFIGMAPS, &a, "x", data).await;
+    let cluster = Cluster::shared().await;
+    let (account, [a]) = cluster.tenant(["a"], &[CONFIGMAPS]).await;
+    // The API server never records managers for an object that it created without any field.
+    let object = json!({"metadata": {"name": "x"}, "data": {"a": "b"}});
+    cluster.admin().create(CONFIGMAPS, &a, object).await;
     for rule in [
         json!({"labelSelector": "keep"}),
         json!({"strip": ["managedFields"]}),
