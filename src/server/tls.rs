@@ -170,11 +170,7 @@ impl Loaded {
         };
         // Written afresh, because the file may hold the key as well.
         let ca_pem = chain.iter().map(|der| certificate_pem(der)).collect();
-        #[expect(
-            deprecated,
-            reason = "ring is what kube's client side uses, and it links statically"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(crate::upstream::crypto_provider());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

@@ -43,6 +43,7 @@ pub use self::{
     proxy::is_loopback,
     source::{Options, Whereabouts},
     tls::certificate_pem,
+    tls::provider as crypto_provider,
 };
 use self::{
     dial::{Dialer, Purpose},

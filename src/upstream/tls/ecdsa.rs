@@ -23,7 +23,12 @@ const P521_SCHEME: SignatureScheme = SignatureScheme::ECDSA_NISTP521_SHA512;
 
 #[expect(deprecated, reason = "ring is small, and links statically")]
 pub fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    CryptoProvider {
+        // By default P-384 comes first, which takes several times the CPU. Go offers X25519.
+        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
+        ..default_provider()
+    }
 }
 
 /// ring's, and these.

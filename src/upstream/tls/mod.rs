@@ -15,8 +15,9 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
+use self::certificate::Certificate;
+pub use self::ecdsa::provider;
 pub use self::verify::{Pem, Trust, Verifier};
-use self::{certificate::Certificate, ecdsa::provider};
 
 /// A client certificate with its key.
 #[derive(Clone)]
