@@ -1,6 +1,14 @@
 //! Objects, their keys and their resourceVersions: what the codecs and the merge both speak of.
 
-use std::{collections::BTreeSet, fmt, num::ParseIntError, ops::Range, str::FromStr, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    num::ParseIntError,
+    ops::Range,
+    str::FromStr,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 
@@ -92,6 +100,25 @@ pub struct Object {
     pub body: Bytes,
     /// Where the labels lie in `body`.
     pub labels_at: Range<u32>,
+    pub label_bits: LabelBits,
+}
+
+/// A Bloom filter of labels. It lets a selector reject most objects without reading their bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LabelBits(u64);
+
+impl LabelBits {
+    /// For labels that are not known.
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub fn with(self, key: &[u8], value: &str) -> Self {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((key, value));
+        Self(self.0 | 1 << (hash % 64) | 1 << (hash / 64 % 64))
+    }
+
+    pub fn may_include(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,13 +6,14 @@ use bytes::Bytes;
 use super::reader::Reader;
 use crate::{
     merge::{Change, Gone},
-    object::{EventType, Object},
+    object::{EventType, LabelBits, Object},
     wire::{Codec, DecodeError, FieldSelector, LabelSelector, Shape},
 };
 
 pub struct Narrowing {
     /// What the query demands beyond the wider one.
     labels: LabelSelector,
+    required: LabelBits,
     fields: FieldSelector,
     wide: Codec,
     /// Set if the query wants only the metadata of whole objects.
@@ -24,6 +25,7 @@ impl Narrowing {
     pub fn none(own: &Reader) -> Self {
         Self {
             labels: LabelSelector::default(),
+            required: LabelBits::default(),
             fields: FieldSelector::default(),
             wide: own.spec.codec.clone(),
             metadata: None,
@@ -46,8 +48,10 @@ impl Narrowing {
             (Shape::Object | Shape::Metadata(_), _) if from == to => None,
             _ => return None,
         };
+        let labels = labels.beyond(wide_labels)?;
         Some(Self {
-            labels: labels.beyond(wide_labels)?,
+            required: labels.required(),
+            labels,
             fields: fields
                 .beyond(wide_fields)
                 .filter(FieldSelector::names_only_keys)?,
@@ -62,7 +66,8 @@ impl Narrowing {
     }
 
     pub fn selects(&self, object: &Object) -> bool {
-        self.fields.matches_key(&object.key) == Some(true)
+        object.label_bits.may_include(self.required)
+            && self.fields.matches_key(&object.key) == Some(true)
             && self.labels.matches_with(|key| self.wide.label(object, key))
     }
 

@@ -118,6 +118,7 @@ fn object(key: &str, rv: u64) -> Object {
         rv: Rv(rv),
         body: Bytes::new(),
         labels_at: 0..0,
+        label_bits: Default::default(),
     }
 }
 

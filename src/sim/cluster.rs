@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-use crate::object::{Event, EventType, Key, Namespace, Object, Rv, Source};
+use crate::object::{Event, EventType, Key, LabelBits, Namespace, Object, Rv, Source};
 
 pub type Revision = u64;
 
@@ -244,6 +244,10 @@ impl Cluster {
             key,
             rv: Rv(rv),
             labels_at: head.len() as u32..(head.len() + labels.len()) as u32,
+            label_bits: match is_labelled {
+                true => LabelBits::default().with(b"x", "y"),
+                false => LabelBits::default(),
+            },
             body: [&head, labels, "}}"].concat().into(),
         }
     }

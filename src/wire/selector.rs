@@ -7,7 +7,7 @@ use std::{
     vec,
 };
 
-use crate::object::Key;
+use crate::object::{Key, LabelBits};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -59,6 +59,15 @@ impl LabelSelector {
     /// What this demands beyond `wider`. `None` unless it makes each of that one's demands too.
     pub fn beyond(&self, wider: &Self) -> Option<Self> {
         beyond(&self.0, &wider.0).map(Self)
+    }
+
+    /// The labels that every match has.
+    pub fn required(&self) -> LabelBits {
+        let add = |bits: LabelBits, (key, test): &(String, Test)| match test {
+            Test::In(values) if let [value] = values.as_slice() => bits.with(key.as_bytes(), value),
+            _ => bits,
+        };
+        self.0.iter().fold(LabelBits::default(), add)
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {

@@ -7,7 +7,7 @@ use super::{
     protobuf::{METADATA, object_meta},
 };
 use crate::{
-    object::{Object, Rv},
+    object::{LabelBits, Object, Rv},
     wire::{DecodeError, Format, proto, scan::Scanner},
 };
 
@@ -25,12 +25,9 @@ impl Codec {
         match self.0.encoding.format {
             Format::Json => Scanner::at_member(labels, key).ok()?.text().ok(),
             Format::Protobuf => {
-                let entries = proto::fields(labels).flatten();
-                let entry = entries
-                    .filter(|field| field.number == object_meta::LABELS)
-                    .filter_map(|field| field.bytes().ok())
-                    .find(|entry| proto::get(entry, 1) == Ok(key.as_bytes()))?;
-                proto::get_text(entry, 2).ok().map(Cow::Borrowed)
+                let mut entries = protobuf_labels(labels);
+                let (_, value) = entries.find(|(name, _)| *name == key.as_bytes())?;
+                Some(value.into())
             }
         }
     }
@@ -113,4 +110,28 @@ fn put_in_order(out: &mut Vec<u8>, scanner: &mut Scanner, names: &str) -> Result
     out.extend(members.join(&b','));
     out.push(b'}');
     Ok(())
+}
+
+/// It has every label that [`Codec::label`] finds in these bytes.
+pub(super) fn label_bits(format: Format, labels: &[u8]) -> LabelBits {
+    let mut bits = LabelBits::default();
+    let read = match format {
+        Format::Json if !labels.is_empty() => Scanner::document(labels, |scanner| {
+            scanner.members(|scanner, key, _| scanner.text().map(|it| bits = bits.with(key, &it)))
+        }),
+        Format::Json => Ok(()),
+        Format::Protobuf => {
+            return protobuf_labels(labels).fold(bits, |bits, (key, value)| bits.with(key, value));
+        }
+    };
+    read.map_or(LabelBits::ALL, |()| bits)
+}
+
+fn protobuf_labels(labels: &[u8]) -> impl Iterator<Item = (&[u8], &str)> {
+    let fields = proto::fields(labels).flatten();
+    let entries = fields.filter(|field| field.number == object_meta::LABELS);
+    entries.filter_map(|field| {
+        let entry = field.bytes().ok()?;
+        Some((proto::get(entry, 1).ok()?, proto::get_text(entry, 2).ok()?))
+    })
 }

@@ -18,7 +18,7 @@ use super::{
     DecodeError, Encoding, Format, Frames, Resource, Shape, Status, proto::Envelope,
     query::parse_rv, scan::one_line,
 };
-use crate::object::{Event, EventType, Key, Object, Rv};
+use crate::object::{Event, EventType, Key, LabelBits, Object, Rv};
 
 /// Marks the bookmark that ends a streaming list.
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
@@ -266,6 +266,7 @@ impl Layout {
             key: self.admit(&found)?,
             rv: found.rv.unwrap_or_default(),
             labels_at: found.labels_at(),
+            label_bits: found.label_bits(self.encoding.format),
             body: Box::<[u8]>::from(found.body).into(),
         })
     }
@@ -288,6 +289,7 @@ impl Layout {
             rv,
             body: frame.slice(place),
             labels_at: found.labels_at(),
+            label_bits: found.label_bits(self.encoding.format),
         };
         Ok(Decoded::Event(Event {
             kind,
@@ -301,6 +303,11 @@ impl Found<'_> {
     /// For an object that was admitted, and so is short enough.
     fn labels_at(&self) -> Range<u32> {
         self.labels_at.start as u32..self.labels_at.end as u32
+    }
+
+    fn label_bits(&self, format: Format) -> LabelBits {
+        let labels = self.body.get(self.labels_at.clone());
+        metadata::label_bits(format, labels.unwrap_or_default())
     }
 }
 

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     object::{EventType, Key, Object, Rv},
     wire::{
-        Codec, ContinueToken, DecodeError, Decoded, Encoding, Format, Include, ListMeta, Resource,
-        Shape, Status, written,
+        Codec, ContinueToken, DecodeError, Decoded, Encoding, Format, Include, LabelSelector,
+        ListMeta, Resource, Shape, Status, written,
     },
 };
 
@@ -136,6 +136,12 @@ fn metadata_and_labels_are_cut_from_an_object_as_the_api_server_cuts_them() {
                 assert_eq!(cut.collect::<Vec<_>>(), listed(partial), "{}", partial.name);
                 let label = |key| whole.codec.label(&objects[0], key);
                 assert_eq!([label("app"), label("ap")], [Some("x".into()), None]);
+                let may_match = |selector| {
+                    let required = LabelSelector::parse(selector).unwrap().required();
+                    objects[0].label_bits.may_include(required)
+                };
+                let selectors = ["app=x", "app in (x,y),!z", "app!=y", "app=y", "app=x,z=x"];
+                assert_eq!(selectors.map(may_match), [true, true, true, false, false]);
             }
         }
     }

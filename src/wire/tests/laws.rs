@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::{
-    object::{EventType, Key, Object, Rv},
+    object::{EventType, Key, LabelBits, Object, Rv},
     wire::{
         Codec, ContinueToken, DecodeError, Decoded, Encoding, FieldSelector, Format, Frames,
         Include, LabelSelector, List, ListDecoder, ListMeta, ListOptions, MetaVersion, Path,
@@ -253,12 +253,19 @@ fn check_rewrites(whole: &Codec, object: &Object) {
     else {
         return;
     };
+    // A label that the filter lacked would hide the object from a selector.
+    let label = |key: &str| {
+        let value = whole.label(object, key)?;
+        let required = LabelBits::default().with(key.as_bytes(), &value);
+        assert!(object.label_bits.may_include(required), "{key}");
+        Some(value)
+    };
     let partial = codec(encoding(format, Shape::Metadata(MetaVersion::V1)), false);
     let (renumbered, metadata) = (whole.with_rv(object, Rv(7)), partial.metadata_of(object));
     if format == Format::Protobuf {
         for cut in [renumbered.unwrap(), metadata.unwrap()] {
             assert_eq!(cut.key, object.key);
-            assert_eq!(whole.label(&cut, "a"), whole.label(object, "a"));
+            assert_eq!(whole.label(&cut, "a"), label("a"));
         }
         return;
     }
@@ -269,7 +276,7 @@ fn check_rewrites(whole: &Codec, object: &Object) {
     };
     for (key, value) in tree["metadata"]["labels"].as_object().into_iter().flatten() {
         if let Some(value) = value.as_str() {
-            assert_eq!(whole.label(object, key).as_deref(), Some(value));
+            assert_eq!(label(key).as_deref(), Some(value));
         }
     }
     if let Ok(metadata) = metadata {
