@@ -56,7 +56,7 @@ pub struct Server {
     /// A watch was refused for compaction, other than one that renews another.
     pub lost_history: bool,
     pub escaped: Set,
-    pub arrivals: Vec<(Selector, Revision)>,
+    pub arrivals: Vec<(Selector, Revision, Instant)>,
     /// When each revision was reached.
     times: Vec<(Instant, Revision)>,
     watches: BTreeMap<u64, Watch>,
@@ -441,7 +441,7 @@ impl Server {
                 "a panic that the schedule asked for"
             );
             (watch.next, watch.let_through, watch.sent_rv) = (watch.next + 1, 0, change.rv);
-            self.arrivals.push((watch.selector, change.rv));
+            self.arrivals.push((watch.selector, change.rv, now));
             return Ok(Some(Ok(Decoded::Event(self.cluster.event(*change)))));
         }
         let due = watch

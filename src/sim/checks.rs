@@ -210,7 +210,16 @@ fn names_doubtful_list(history: &History, watch: &Exchange, rv: Revision) -> boo
     let lacked_a_change = |other: &Exchange, listing: &Listing| {
         let changes = history.truth.changes(other.query.selector);
         let held = Holding::listed(history.record, other.asked, listing, changes, changes);
-        held.lacks(changes).any(|change| change.rv <= rv)
+        // A list looks the same whether or not it knew of an object that came and went.
+        let was_on_its_way = |change: &Change| {
+            state_of(listing)[change.id.0] == 0
+                && history.record.arrivals.iter().any(|(selector, rv, at)| {
+                    let feeds = [other.query.selector, Selector::Everything];
+                    *rv == change.rv && *at > other.asked && feeds.contains(selector)
+                })
+        };
+        let unseen = changes.iter().filter(|change| was_on_its_way(change));
+        (held.lacks(changes).chain(unseen)).any(|change| change.rv <= rv)
     };
     let after_fault = history.record.first_fault < watch.ended();
     history.exchanges().any(|(_, other)| {
@@ -233,8 +242,8 @@ fn was_disorderly(history: &History, selector: Selector, change: Change, sent: T
         .record
         .arrivals
         .iter()
-        .filter(|(query, _)| *query == selector);
-    let arrivals: Vec<Revision> = arrivals.map(|(_, rv)| *rv).collect();
+        .filter(|(query, ..)| *query == selector);
+    let arrivals: Vec<Revision> = arrivals.map(|(_, rv, _)| *rv).collect();
     let first = arrivals.iter().position(|rv| *rv == change.rv).unwrap_or(0);
     let last = arrivals
         .iter()

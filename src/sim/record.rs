@@ -32,7 +32,7 @@ pub struct Record {
     /// Where a list stood in for the events of an object that had come and gone.
     pub escaped: Set,
     /// The revisions of the events that reached nsmux, in the order in which they did.
-    pub arrivals: Vec<(Selector, Revision)>,
+    pub arrivals: Vec<(Selector, Revision, Time)>,
 }
 
 /// What a client asks for. nsmux chooses among the encodings that it accepts.

@@ -204,7 +204,10 @@ impl World {
     pub fn verdict(&mut self) -> Verdict {
         let server = self.server.state();
         self.record.escaped = server.escaped;
-        self.record.arrivals.clone_from(&server.arrivals);
+        let arrivals = server.arrivals.iter();
+        let arrivals =
+            arrivals.map(|(selector, rv, at)| (*selector, *rv, micros(*at - self.began)));
+        self.record.arrivals = arrivals.collect();
         judge(&server.cluster, &self.record)?;
         let at_rest = self.record.exchanges.iter().any(Exchange::is_at_rest);
         // Such a cluster forgets a quiet namespace's progress before a list renews it.
