@@ -54,6 +54,8 @@ pub struct Feed {
     early_rv: Rv,
     /// The store began with parts that were read as late as this, so it is no list until then.
     inexact_through: Rv,
+    /// Up to here, a list has taken the place of some source's events for good.
+    skipped_through: Rv,
     pub(super) newest_listed: NewestListed,
     pub(super) cached_lists: CachedLists,
     /// Watches wait to learn whether a cached list was complete up to here.
@@ -85,6 +87,7 @@ impl Feed {
             watched_list_rv: start.newest,
             early_rv: Rv(0),
             inexact_through: start.newest,
+            skipped_through: Rv(0),
             newest_listed: NewestListed::new(),
             cached_lists: CachedLists::default(),
             requested: BTreeMap::new(),
@@ -177,6 +180,7 @@ impl Feed {
         // A later page of a list can show an object that the proof had hidden.
         let has_seen_listed = received >= self.newest_listed.get(source).copied();
         let listed = complete.filter(|_| complete > received && has_seen_listed);
+        self.skipped_through = self.skipped_through.max(listed.unwrap_or_default());
         listed
             .inspect(|rv| self.progress.start(source.clone(), *rv))
             .is_some()
@@ -346,14 +350,16 @@ impl Feed {
     }
 
     /// From where the journal tells rightly which objects entered or left a selector, if it can
-    /// serve a query whose clients have `listed` these.
-    pub(super) fn shareable_from(&self, listed: &NewestListed) -> Option<Rv> {
+    /// serve a watch from `from` of a query whose clients have `listed` these.
+    pub(super) fn shareable_from(&self, from: Rv, listed: &NewestListed) -> Option<Rv> {
         // A list that stood in for events may have hidden one of those objects.
         let may_hide = |(source, rv): (&Source, &Rv)| {
             let received = self.progress.received(source);
-            received < Some(*rv) && received < self.progress.complete(source)
+            *rv <= self.skipped_through
+                || (received < Some(*rv) && received < self.progress.complete(source))
         };
-        let is_fit = !self.is_paused() && self.can_list(Rv(0)) && !listed.iter().any(may_hide);
+        let is_whole = from >= self.skipped_through && !listed.iter().any(may_hide);
+        let is_fit = is_whole && !self.is_paused() && self.can_list(Rv(0));
         is_fit.then_some(self.inexact_through)
     }
 

@@ -6,7 +6,7 @@ use super::{
     api_server::Habits,
     cluster::Set,
     nsmux::Setup,
-    script::{A, B, FIRST, SECOND, Script, setup},
+    script::{A, B, FIRST, LABELLED, SECOND, Script, setup},
     world::{Fault, Step},
 };
 use crate::merge::{Gone, Order};
@@ -127,5 +127,27 @@ async fn an_event_that_a_list_stood_in_for_never_comes_out_of_order() {
         (world.events(FIRST), world.expired()),
         ("".into(), vec![Gone::BadEvent])
     );
+    world.assert_promises_kept().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_feed_that_skipped_an_object_is_not_shared_with_a_query_that_listed_it() {
+    let mut world = events(Order::Strict).await;
+    world.clients[SECOND].query = LABELLED;
+    let stall = Step::Fault(Fault::Stall(A, true));
+    world.play(&[stall, Step::Put(A.object(0), true)]).await;
+    world.list(SECOND).await;
+    world.step(Step::Delete(A.object(0))).await;
+    world.step(Step::Fault(Fault::Compact(0))).await;
+    world.put(&[B]).await;
+    world.pass(2).await;
+    world.step(Step::Fault(Fault::Cut(A, None))).await;
+    world.pass(5).await;
+    assert_eq!(
+        (world.events(FIRST), world.expired()),
+        ("b13".into(), vec![])
+    );
+    world.resume(SECOND).await;
+    assert_eq!(world.expired(), [Gone::TooOld]);
     world.assert_promises_kept().await;
 }

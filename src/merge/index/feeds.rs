@@ -45,7 +45,7 @@ impl ResumeIndex {
             .queries
             .get_mut(&id)
             .filter(|query| query.feed.is_none())?;
-        let oldest = feed.shareable_from(&query.newest_listed)?.max(oldest);
+        let oldest = feed.shareable_from(from, &query.newest_listed)?.max(oldest);
         if query.oldest_needed(from, now) < oldest {
             return None;
         }
