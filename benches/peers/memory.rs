@@ -14,7 +14,7 @@ use crate::{
     support::CONFIGMAPS,
 };
 
-/// The allocator gives freed memory back by degrees, over up to 20 s.
+/// With its default settings, the allocator gives freed memory back over up to 20 s.
 pub const SETTLE: Duration = Duration::from_secs(25);
 const SLACK: Duration = Duration::from_secs(2);
 
