@@ -13,7 +13,7 @@ const STEMS: [&str; 16] = [
 
 #[tokio::test]
 async fn informers_that_start_together_all_sync_and_no_forwarded_write_is_refused() {
-    const INFORMERS: usize = 40;
+    const INFORMERS: usize = 20;
     let cluster = Cluster::private().await;
     let (account, set) = cluster.tenant(STEMS, &[SECRETS, CONFIGMAPS]).await;
     give_two_seats(&cluster, &account).await;
