@@ -24,10 +24,12 @@ const RESTART_EVERY: Duration = Duration::from_secs(140);
 const REPORT_EVERY: Duration = Duration::from_secs(60);
 
 /// A gauge, its unit, and by how many units its median may grow between two quarters of the run.
-const GAUGES: [(&str, f64, f64); 3] = [
+const GAUGES: [(&str, f64, f64); 4] = [
     ("process_resident_memory_bytes", 1024.0 * 1024.0, 2.0),
     ("nsmux_tasks", 1.0, 3.0),
     ("process_open_fds", 1.0, 3.0),
+    // After each restart of the API server, chance decides which queries share a feed.
+    ("nsmux_feeds", 1.0, 2.0),
 ];
 
 type Sample = [f64; GAUGES.len()];
@@ -67,8 +69,10 @@ async fn nothing_is_lost_and_nothing_grows() {
         samples.push(sample);
         if report <= now {
             report += REPORT_EVERY;
-            let ([memory, tasks, fds], tally) = (sample, ordeal.tally());
-            println!("{now:4.0?}: {memory:.1} MiB, {tasks} tasks, {fds} descriptors; {tally}");
+            let ([memory, tasks, fds, feeds], tally) = (sample, ordeal.tally());
+            println!(
+                "{now:4.0?}: {memory:.1} MiB, {feeds} feeds, {tasks} other tasks, {fds} descriptors; {tally}"
+            );
         }
     }
     let length = began.elapsed();
@@ -161,6 +165,9 @@ async fn sample(nsmux: &Nsmux) -> Sample {
         *value = nsmux.metric(name, &[]).await / unit;
         assert!(*value > 0.0, "nsmux does not report {name}");
     }
+    // A feed has one task, and one for each of its upstream watches.
+    let [_, tasks, _, feeds] = &mut sample;
+    *tasks -= *feeds + nsmux.metric("nsmux_upstream_watches", &[]).await;
     sample
 }
 
