@@ -215,12 +215,20 @@ impl Watching {
         let overdue = watch.opened + watch.timeout + OVERDUE;
         match timeout_at(overdue, watch.events.next()).await.ok()? {
             Some(Ok(Decoded::Event(event))) => {
-                batch.extend(sent.take(&event.object).then_some(event.frame));
+                if watch.note_event(&event) {
+                    batch.extend(sent.take(&event.object).then_some(event.frame));
+                } else {
+                    batch.push(expired(codec, Gone::BadEvent));
+                    self.stage = Stage::Finished;
+                }
             }
-            Some(Ok(Decoded::Bookmark(rv))) => sent.pass(Released {
-                received: rv,
-                complete: rv,
-            }),
+            Some(Ok(Decoded::Bookmark(rv))) => {
+                watch.note_bookmark(rv);
+                sent.pass(Released {
+                    received: rv,
+                    complete: rv,
+                });
+            }
             Some(Ok(Decoded::Error(status)) | Err(ReadError::Rejected(status))) => {
                 *open = None;
                 if status.code != 410 || !sent.skip_to_listed() {

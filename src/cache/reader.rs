@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
-    object::{Event, Object, Rv, Source},
+    object::{Event, EventType, Object, Rv, Source},
     wire::{Codec, DecodeError, Decoded, Encoding, FieldSelector, LabelSelector, List, Status},
 };
 
@@ -76,7 +76,20 @@ pub struct OpenWatch {
     pub opened: Instant,
     pub timeout: Duration,
     /// The highest resourceVersion that it has brought, or the one that it began from.
-    pub last_rv: Rv,
+    last_rv: Rv,
+}
+
+impl OpenWatch {
+    pub fn note_bookmark(&mut self, rv: Rv) {
+        self.last_rv = self.last_rv.max(rv);
+    }
+
+    /// Tells whether the event is in order. Only deletions can share a resourceVersion.
+    pub fn note_event(&mut self, event: &Event) -> bool {
+        let (rv, last_rv) = (event.object.rv, self.last_rv);
+        self.last_rv = last_rv.max(rv);
+        rv > last_rv || (rv == last_rv && event.kind == EventType::Deleted)
+    }
 }
 
 impl Reader {

@@ -137,7 +137,7 @@ impl FeedSource {
                 }
                 Some(Err(error)) => return Ending::Broken(failure(error)),
                 Some(Ok(Decoded::Bookmark(rv))) => {
-                    watch.last_rv = watch.last_rv.max(rv);
+                    watch.note_bookmark(rv);
                     self.cache.with(|state| state.has_bookmarks = true);
                     self.update(|feed| {
                         feed.handle_bookmark(&self.source, rv, now());
@@ -145,7 +145,10 @@ impl FeedSource {
                     })
                 }
                 Some(Ok(Decoded::Event(event))) => self.update(|feed| {
-                    check_order(feed, &event, &mut watch.last_rv)?;
+                    // The feed would take it for a repeat, and drop it.
+                    if !watch.note_event(&event) && !is_held(feed, &event) {
+                        return Err(Gone::BadEvent);
+                    }
                     feed.handle_event(&self.source, event, now())
                 }),
             };
@@ -170,19 +173,8 @@ impl FeedSource {
     }
 }
 
-/// The feed would take an event that goes back for a repeat, and drop it. That is right only for
-/// the very version that it holds, which some aggregated servers open every watch with.
-fn check_order(feed: &Feed, event: &Event, last_rv: &mut Rv) -> Result<(), Gone> {
-    let rv = event.object.rv;
-    let in_order = match event.kind {
-        EventType::Deleted => rv >= *last_rv,
-        _ => {
-            rv > *last_rv
-                || feed
-                    .get(&event.object.key)
-                    .is_some_and(|held| held.rv == rv)
-        }
-    };
-    *last_rv = rv.max(*last_rv);
-    in_order.then_some(()).ok_or(Gone::BadEvent)
+/// Some aggregated servers open every watch with the versions that the feed holds already.
+fn is_held(feed: &Feed, Event { kind, object, .. }: &Event) -> bool {
+    let held = feed.get(&object.key);
+    *kind != EventType::Deleted && held.is_some_and(|held| held.rv == object.rv)
 }

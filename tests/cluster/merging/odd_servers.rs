@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value, json};
 
 use super::scene::*;
-use crate::support::hop::Fault;
+use crate::support::hop::{Cut, Fault};
 use crate::support::*;
 
 const SHARD: &str = "shardRange(object.metadata.uid, '0x0000000000000000', '0x8000000000000000')";
@@ -93,6 +93,27 @@ async fn an_empty_namespace_that_answers_at_a_stale_revision_hides_no_write() {
 
 #[tokio::test]
 async fn a_version_that_goes_down_within_a_stream_ends_the_watch() {
+    assert_a_lower_version_ends(Scene::follow).await;
+}
+
+#[tokio::test]
+async fn a_version_that_goes_down_ends_a_watch_that_has_outlived_its_feed() {
+    assert_a_lower_version_ends(async |scene: &Scene| {
+        let mut wide = scene.follow().await;
+        let path = format!("{}?watch=1&resourceVersion=0", CONFIGMAPS.within(&scene.b));
+        let mut watch = scene.client.watch(&path).await;
+        expect(&mut watch, &["ADDED doomed"]).await;
+        assert_eq!(scene.hop.count(&scene.watches().within(&scene.b)), 1);
+        scene
+            .hop
+            .cut(&scene.watches().within(&scene.a), Cut::Error(410));
+        expect_expired(&mut wide).await;
+        watch
+    })
+    .await;
+}
+
+async fn assert_a_lower_version_ends(open: impl AsyncFn(&Scene) -> Watch) {
     for (change, lower_by) in [("ADDED", 0), ("ADDED", 1), ("DELETED", 1)] {
         let scene = Scene::start(&[]).await;
         scene.create(&scene.b, "doomed").await;
@@ -108,7 +129,7 @@ async fn a_version_that_goes_down_within_a_stream_ends_the_watch() {
         let _rule = scene
             .hop
             .on(scene.watches(), Fault::RewriteReply(Arc::new(go_back)));
-        let mut watch = scene.follow().await;
+        let mut watch = open(&scene).await;
         scene.cluster.nudge().await;
         scene.create(&scene.b, "first").await;
         expect(&mut watch, &["ADDED first"]).await;
