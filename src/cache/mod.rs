@@ -12,6 +12,7 @@
 //! | what a set change does | `membership` |
 //! | who may touch the state | `resource` |
 
+mod alarm;
 mod api_server;
 mod budget;
 mod context;

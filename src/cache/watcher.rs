@@ -9,9 +9,10 @@ use std::{
 
 use bytes::Bytes;
 use futures::Stream;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
 use super::{
+    alarm::Alarm,
     budget::Charge,
     feed_handle::FeedHandle,
     initial_events::{BATCH_BYTES, InitialEvents},
@@ -22,7 +23,7 @@ use super::{
     snapshot::Listed,
 };
 use crate::{
-    merge::{Cursor, Delivery, Feed, Gone},
+    merge::{Change, Cursor, Delivery, Feed, Gone},
     telemetry::metrics::{Limit, METRICS},
     wire::{Codec, ListOptions, Status},
 };
@@ -42,13 +43,14 @@ pub struct Admitted {
 pub struct Watcher {
     cache: Arc<ResourceCache>,
     feed: Arc<FeedHandle>,
-    narrowing: Narrowing,
+    /// `None` on the query's own feed. Each delivery pays for every cache line that it reads.
+    narrowing: Option<Box<Narrowing>>,
     cursor: Cursor,
     initial: Option<InitialEvents>,
     news: Listener,
     bookmarks: bool,
-    /// Fires at the next bookmark or at the deadline.
-    timer: Pin<Box<Sleep>>,
+    /// For the next bookmark or the deadline.
+    alarm: Alarm,
     deadline: Option<Instant>,
     sent_nothing: bool,
     caught_up: bool,
@@ -63,7 +65,7 @@ impl Stream for Watcher {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         while !self.finished {
             if self.caught_up && self.news.poll_notified(cx).is_pending() {
-                ready!(self.timer.as_mut().poll(cx));
+                ready!(self.alarm.poll(cx));
             }
             let mut batch = match self.initial.as_mut().and_then(Iterator::next) {
                 Some(Ok(batch)) => batch,
@@ -108,13 +110,13 @@ impl Watcher {
 
         Self {
             news: feed.watchers.listen(),
+            narrowing: (query.id != feed.query.id).then(|| Box::new(narrowing)),
             cache,
             feed,
-            narrowing,
             cursor,
             initial,
             bookmarks: options.allow_bookmarks,
-            timer: Box::pin(sleep_until(next_alarm(deadline))),
+            alarm: Alarm::new(next_alarm(deadline)),
             deadline,
             sent_nothing: true,
             caught_up: false,
@@ -125,7 +127,10 @@ impl Watcher {
     }
 
     fn codec(&self) -> Codec {
-        self.narrowing.codec(self.feed.codec())
+        match &self.narrowing {
+            Some(narrowing) => narrowing.codec(self.feed.codec()),
+            None => self.feed.codec(),
+        }
     }
 
     fn read_journal(&mut self) -> Vec<Bytes> {
@@ -134,10 +139,10 @@ impl Watcher {
         self.news.mark_seen();
         let shutting_down = self.news.should_close();
         let now = Instant::now();
-        let alarm = now >= self.timer.deadline();
+        let alarm = now >= self.alarm.time();
         self.finished = shutting_down || self.deadline.is_some_and(|deadline| now >= deadline);
         if alarm {
-            self.timer.as_mut().reset(next_alarm(self.deadline));
+            self.alarm.reset(next_alarm(self.deadline));
         }
 
         let mut deliveries = Vec::new();
@@ -147,7 +152,8 @@ impl Watcher {
             if self.query.closed.get().is_some() {
                 return Err(Gone::NotAcceptable);
             }
-            let caught_up = read_batch(feed, &self.narrowing, &mut self.cursor, &mut deliveries)?;
+            let narrowing = self.narrowing.as_deref();
+            let caught_up = read_batch(feed, narrowing, &mut self.cursor, &mut deliveries)?;
             // A client cannot resume from the resourceVersion that a stand-in's object shows.
             if add_bookmark || (self.cache.backing.is_stand_in && !deliveries.is_empty()) {
                 deliveries.push(Delivery::Bookmark(feed.bookmark(&mut self.cursor)));
@@ -188,13 +194,17 @@ impl Watcher {
 /// Tells whether the watcher has caught up.
 fn read_batch(
     feed: &Feed,
-    narrowing: &Narrowing,
+    narrowing: Option<&Narrowing>,
     cursor: &mut Cursor,
     batch: &mut Vec<Delivery>,
 ) -> Result<bool, Gone> {
+    let frame = |change: &Change| match narrowing {
+        Some(narrowing) => narrowing.frame(change),
+        None => Ok(Some(change.event.frame.clone())),
+    };
     let mut bytes = 0;
     while bytes < BATCH_BYTES
-        && let Some(delivery) = feed.read(cursor, |change| narrowing.frame(change))?
+        && let Some(delivery) = feed.read(cursor, frame)?
     {
         if let Delivery::Event { frame, .. } = &delivery {
             bytes += frame.len();
