@@ -52,11 +52,13 @@ async fn informers_that_start_together_all_sync_and_no_forwarded_write_is_refuse
 
 #[tokio::test]
 async fn a_forwarded_request_neither_waits_for_the_fan_out_nor_is_refused_for_it() {
-    let scene = Scene::start(&["--max-upstream-requests=1"]).await;
+    // Enough for nsmux's discovery and access reviews, which count too and may be under way.
+    const ROOM: usize = 8;
+    let scene = &Scene::start(&[&format!("--max-upstream-requests={ROOM}")]).await;
     let hold = scene.hop.on(scene.lists(), Fault::HoldReply);
-    let lists = ["labelSelector=x", "labelSelector=y"].map(|query| scene.list(query));
+    let lists = (0..=ROOM).map(async |n| scene.list(&format!("labelSelector=x{n}")).await);
     tokio::join!(join_all(lists), async {
-        scene.hop.until_seen(&scene.lists(), 1).await;
+        scene.hop.until_seen(&scene.lists(), ROOM).await;
         scene.client.create(CONFIGMAPS, &scene.a, named("x")).await;
         drop(hold);
     });
