@@ -106,6 +106,7 @@ impl VirtualNamespaces {
     async fn refresh(&self) -> Result<Option<Rv>, ReadError> {
         let read = async {
             self.overlap.lock().events.clear();
+            let earlier_members = self.members()?;
             let (mut items, listed_at) = self.read().await?;
             let (admits, overlap) = (self.admission()?, &mut *self.overlap.lock());
             overlap.listed_at = listed_at;
@@ -117,6 +118,9 @@ impl VirtualNamespaces {
                         items.extend(state.get(name).map(|item| (name.clone(), item.clone())));
                     }
                 }
+                // One that joined meanwhile may have been read before it got its label. The change
+                // of the set brings another read.
+                items.retain(|name, _| earlier_members.contains(name) || state.get(name).is_some());
                 state.replace(items.into_values().filter(admits).collect());
             });
             Ok(listed_at)
