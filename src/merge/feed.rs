@@ -342,9 +342,10 @@ impl Feed {
     pub(super) fn list(&mut self, selected: impl Fn(&Object) -> bool) -> (Snapshot, Cursor) {
         let rv = self.high_mark();
         self.cached_lists.record(rv, self.low_mark);
-        let objects = self.store.iter().filter(|object| selected(object));
+        // In two steps, so that the large vector is allocated once.
+        let objects: Vec<_> = self.store.iter().filter(|it| selected(it)).collect();
         (
-            Snapshot::exact(rv, objects.cloned().collect()),
+            Snapshot::exact(rv, objects.into_iter().cloned().collect()),
             self.journal.cursor_at_end(rv),
         )
     }

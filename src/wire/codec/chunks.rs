@@ -10,7 +10,8 @@ use crate::{
     wire::{ContinueToken, Format, proto},
 };
 
-const CHUNK_BYTES: usize = 256 * 1024;
+/// With the header of an HTTP/2 frame, a chunk fills one TLS record. More would spill into a second.
+const CHUNK_BYTES: usize = PADDING + (16 << 10) - 9;
 /// A chunk and a TLS record would both begin a page, and with their headers lie a few bytes apart
 /// in it. AMD's processors copy between such addresses at a fifth of their speed.
 const PADDING: usize = 512;
