@@ -20,7 +20,6 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// Well above the 90 s after which clients close idle connections themselves.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-const SMALL_WRITE: usize = 4096;
 
 #[derive(Clone)]
 pub struct Activity(Arc<Mutex<State>>);
@@ -153,17 +152,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Observed<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let [only] = bufs {
-            return Pin::new(&mut self.io).poll_write(cx, only);
-        }
-        // An event comes in three pieces. Joining them here costs less than a vectored write.
-        let length: usize = bufs.iter().map(|buf| buf.len()).sum();
-        if length > SMALL_WRITE {
-            return Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
-        }
-        let mut joined = Vec::with_capacity(length);
-        bufs.iter().for_each(|buf| joined.extend_from_slice(buf));
-        Pin::new(&mut self.io).poll_write(cx, &joined)
+        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -7,195 +7,141 @@
 
 use std::{
     io::{self, IoSlice, Write as _},
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll, ready},
+    pin::pin,
 };
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use http::{Method, Request, Version};
 use http_body_util::StreamBody;
-use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncWrite, AsyncWriteExt, WriteHalf},
-    sync::oneshot,
-};
+use socket2::SockRef;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::shared_io::{SharedIo, Socket};
 use crate::{
     upstream::{Body, BoxError, boxed},
     wire::Status,
 };
 
-/// In the extensions of a request whose reply hyper would send in chunks.
-pub struct Lender<T>(Arc<Mutex<Desk<T>>>);
+/// Up to here, joining a chunk's pieces costs less than a vectored write.
+const SMALL_CHUNK: usize = 8 << 10;
 
-/// The writing half as hyper sees it.
-pub struct Writer<T>(Arc<Mutex<Desk<T>>>);
-
-struct Desk<T> {
-    /// `None` while it is lent, and for good if a chunk was left unfinished.
-    half: Option<WriteHalf<T>>,
-    borrower: Option<oneshot::Sender<WriteHalf<T>>>,
-}
-
-/// The first is for hyper.
-pub fn share<T>(half: WriteHalf<T>) -> (Writer<T>, Lender<T>) {
-    let desk = Arc::new(Mutex::new(Desk {
-        half: Some(half),
-        borrower: None,
-    }));
-    (Writer(desk.clone()), Lender(desk))
-}
-
-impl<T: AsyncWrite + Send + 'static> Lender<T> {
-    pub fn offer_to<B>(&self, request: &mut Request<B>) {
-        if request.version() == Version::HTTP_11 && request.method() == Method::GET {
-            request.extensions_mut().insert(self.clone());
-        }
-    }
-
-    /// A body that is empty to hyper, and ends once each batch has been sent as a chunk. It must
-    /// reach hyper as it is, in a reply without a Content-Length.
-    pub fn body(self, batches: impl Stream<Item = Vec<Bytes>> + Send + 'static) -> Body {
-        // Boxed, so that the room for the stream is not kept once that has moved to its task.
-        let batches = Box::new(batches);
-        let send = async move {
-            // hyper has the head in its buffer by the time that it polls the body.
-            let (borrower, loan) = oneshot::channel();
-            self.0.lock().borrower = Some(borrower);
-            let task = tokio::spawn(send_chunks(loan.await?, *batches));
-            let half = AbortOnDropHandle::new(task).await??;
-            self.0.lock().half = Some(half);
-            Ok::<_, BoxError>(())
-        };
-        let failure = stream::once(send).filter_map(async |sent| sent.err().map(Err));
-        boxed(StreamBody::new(failure))
+/// Puts the connection in the extensions of a request whose reply hyper would send in chunks.
+pub fn offer<T: Socket, B>(io: &SharedIo<T>, request: &mut Request<B>) {
+    if request.version() == Version::HTTP_11 && request.method() == Method::GET {
+        request.extensions_mut().insert(io.clone());
     }
 }
 
-impl<T: AsyncWrite> Lender<T> {
-    /// Answers a request that hyper has given up on before its head was whole.
-    pub async fn refuse(&self, status: Status) -> io::Result<()> {
-        let half = self.0.lock().half.take();
-        let mut half = half.ok_or(io::ErrorKind::NotConnected)?;
-        let (head, body) = status.into_response().into_parts();
-        let mut reply = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
-        for (name, value) in &head.headers {
-            reply.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
-        }
-        write!(
-            reply,
-            "content-length: {}\r\nconnection: close\r\n\r\n",
-            body.len()
-        )?;
-        reply.extend(body);
-        half.write_all(&reply).await?;
-        half.shutdown().await
-    }
+/// A body that is empty to hyper, and ends once each batch has been sent as a chunk. It must reach
+/// hyper as it is, in a reply without a Content-Length.
+pub fn body<T: Socket>(
+    io: SharedIo<T>,
+    batches: impl Stream<Item = Vec<Bytes>> + Send + 'static,
+) -> Body {
+    // Boxed, so that the room for the stream is not kept once that has moved to its task.
+    let batches = Box::new(batches);
+    let send = async move {
+        // hyper has the head in its buffer by the time that it polls the body.
+        io.borrow().await?;
+        let task = tokio::spawn(send_chunks(io.clone(), *batches));
+        AbortOnDropHandle::new(task).await??;
+        io.give_back();
+        Ok::<_, BoxError>(())
+    };
+    let failure = stream::once(send).filter_map(async |sent| sent.err().map(Err));
+    boxed(StreamBody::new(failure))
 }
 
-impl<T> Clone for Lender<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+/// Answers a request that hyper has given up on before its head was whole.
+pub async fn refuse<T: Socket>(mut io: SharedIo<T>, status: Status) -> io::Result<()> {
+    if io.is_lent() {
+        return Err(io::ErrorKind::NotConnected.into());
     }
+    let (head, body) = status.into_response().into_parts();
+    let mut reply = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
+    for (name, value) in &head.headers {
+        reply.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    write!(
+        reply,
+        "content-length: {}\r\nconnection: close\r\n\r\n",
+        body.len()
+    )?;
+    reply.extend(body);
+    io.write_all(&reply).await?;
+    io.shutdown().await
 }
 
-impl<T> Clone for Writer<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-async fn send_chunks<W: AsyncWrite + Unpin>(
-    mut writer: W,
+async fn send_chunks<T: Socket>(
+    mut io: SharedIo<T>,
     batches: impl Stream<Item = Vec<Bytes>>,
-) -> io::Result<W> {
+) -> io::Result<()> {
     let mut batches = pin!(batches);
     while let Some(batch) = batches.next().await {
-        let length: usize = batch.iter().map(Bytes::len).sum();
-        // An empty chunk would end the body.
-        if length == 0 {
-            continue;
-        }
-        let size_line = format!("{length:X}\r\n");
-        let mut pieces = Vec::with_capacity(batch.len() + 2);
-        pieces.push(IoSlice::new(size_line.as_bytes()));
-        pieces.extend(batch.iter().map(|frame| IoSlice::new(frame)));
-        pieces.push(IoSlice::new(b"\r\n"));
-
-        let mut unsent = pieces.as_mut_slice();
-        while !unsent.is_empty() {
-            match writer.write_vectored(unsent).await? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                sent => IoSlice::advance_slices(&mut unsent, sent),
+        match batch.iter().map(Bytes::len).sum() {
+            // An empty chunk would end the body.
+            0 => {}
+            length @ ..=SMALL_CHUNK => {
+                let mut chunk = Vec::with_capacity(length + 8);
+                write!(chunk, "{length:X}\r\n")?;
+                batch.iter().for_each(|it| chunk.extend_from_slice(it));
+                chunk.extend_from_slice(b"\r\n");
+                // The socket nearly always has room, and tokio's note of that is cold memory.
+                let sent = io.with(|io| SockRef::from(io.plain()?).send(&chunk).ok());
+                if sent != Some(chunk.len()) {
+                    send(&mut io, &mut [IoSlice::new(&chunk)], sent).await?;
+                }
             }
+            length => Box::pin(send_large(&mut io, &batch, length)).await?,
         }
-        writer.flush().await?;
     }
-    Ok(writer)
+    Ok(())
 }
 
-impl<T> Writer<T> {
-    fn with_half<R>(
-        &self,
-        poll: impl FnOnce(Pin<&mut WriteHalf<T>>) -> Poll<io::Result<R>>,
-    ) -> Poll<io::Result<R>> {
-        match &mut self.0.lock().half {
-            Some(half) => poll(Pin::new(half)),
-            None => Poll::Ready(Err(io::Error::other("a watch is using the connection"))),
-        }
-    }
+async fn send_large<T: Socket>(
+    io: &mut SharedIo<T>,
+    batch: &[Bytes],
+    length: usize,
+) -> io::Result<()> {
+    let size_line = format!("{length:X}\r\n");
+    let mut pieces = vec![IoSlice::new(size_line.as_bytes())];
+    pieces.extend(batch.iter().map(|frame| IoSlice::new(frame)));
+    pieces.push(IoSlice::new(b"\r\n"));
+    #[cfg(target_os = "linux")]
+    let sent = super::shared_chunk::send(io, batch, &pieces).await;
+    #[cfg(not(target_os = "linux"))]
+    let sent = None;
+    send(io, &mut pieces, sent).await
 }
 
-impl<T: AsyncWrite> AsyncWrite for Writer<T> {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.with_half(|half| half.poll_write(cx, buf))
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.with_half(|half| half.poll_write_vectored(cx, bufs))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        let half = &self.0.lock().half;
-        half.as_ref().is_some_and(WriteHalf::is_write_vectored)
-    }
-
-    /// A flush follows the last write of what was buffered, so this is when the head has gone out.
-    /// hyper does not document that, so a test below pins it.
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let desk = &mut *self.0.lock();
-        if let Some(half) = &mut desk.half {
-            ready!(Pin::new(half).poll_flush(cx))?;
+/// Sends what follows the bytes that are `sent` already.
+async fn send(
+    io: &mut (impl AsyncWrite + Unpin),
+    mut pieces: &mut [IoSlice<'_>],
+    sent: Option<usize>,
+) -> io::Result<()> {
+    IoSlice::advance_slices(&mut pieces, sent.unwrap_or(0));
+    while !pieces.is_empty() {
+        match io.write_vectored(pieces).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            sent => IoSlice::advance_slices(&mut pieces, sent),
         }
-        if let Some(borrower) = desk.borrower.take()
-            && let Some(half) = desk.half.take()
-        {
-            desk.half = borrower.send(half).err();
-        }
-        Poll::Ready(Ok(()))
     }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with_half(|half| half.poll_shutdown(cx))
-    }
+    io.flush().await
 }
 
 #[cfg(test)]
 mod tests {
     use std::{
         convert::Infallible,
-        sync::atomic::{AtomicBool, Ordering},
+        pin::Pin,
+        sync::{
+            Arc,
+            atomic::{AtomicBool, Ordering},
+        },
+        task::{Context, Poll},
         time::Duration,
     };
 
@@ -207,12 +153,20 @@ mod tests {
         rt::{TokioExecutor, TokioIo},
         server::conn::auto,
     };
+    use parking_lot::Mutex;
     use tokio::{
         io::{AsyncReadExt, DuplexStream, duplex, join, split},
-        sync::mpsc,
+        net::TcpStream,
+        sync::{mpsc, oneshot},
     };
 
-    use super::*;
+    use super::{super::shared_io::Role, *};
+
+    impl Socket for DuplexStream {
+        fn plain(&self) -> Option<&TcpStream> {
+            None
+        }
+    }
 
     const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
     const GET: &str = "GET / HTTP/1.1\r\n\r\n";
@@ -220,12 +174,11 @@ mod tests {
     /// Answers each request with the next stream, over a pipe that holds `room` bytes.
     fn connect(room: usize, streams: Vec<BoxStream<'static, Vec<Bytes>>>) -> DuplexStream {
         let (client, server) = duplex(room);
-        let (reading, writing) = split(server);
-        let (writing, lender) = share(writing);
-        let io = join(reading, writing);
+        let direct = SharedIo::new(server);
+        let io = direct.in_role(Role::Http1);
         let streams = Mutex::new(streams.into_iter());
         let service = service_fn(move |_| {
-            let body = lender.clone().body(streams.lock().next().unwrap());
+            let body = body(direct.clone(), streams.lock().next().unwrap());
             async { Ok::<_, Infallible>(Response::new(body)) }
         });
         let mut builder = http1::Builder::new();
@@ -255,6 +208,36 @@ mod tests {
                 expect(&mut client, &format!("{HEAD}{chunks}0\r\n\r\n")).await;
             }
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn sockets_that_take_only_part_of_a_small_or_a_shared_chunk_get_the_rest() {
+        let frame = |length| Bytes::from_iter((0..length).map(|_| fastrand::u8(..)));
+        let sizes = [[SMALL_CHUNK / 2 - 1; 2]; 20].into_iter();
+        let sizes = sizes.chain([[100_000, 7], [3, 4], [SMALL_CHUNK, 1]]);
+        let batches = Vec::from_iter(sizes.map(|sizes| sizes.map(frame).to_vec()));
+        let chunk = |batch: &Vec<Bytes>| {
+            let data = batch.concat();
+            [format!("{:X}\r\n", data.len()).as_bytes(), &data, b"\r\n"].concat()
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let watch = async |batches: &[Vec<Bytes>]| {
+            let client = TcpStream::connect(listener.local_addr().unwrap());
+            let mut client = client.await.unwrap();
+            let (server, _) = listener.accept().await.unwrap();
+            SockRef::from(&server).set_send_buffer_size(1).unwrap();
+            let expected = Vec::from_iter(batches.iter().flat_map(chunk));
+            let send = send_chunks(SharedIo::new(server), stream::iter(batches.to_vec()));
+            async move {
+                let mut received = Vec::new();
+                tokio::try_join!(send, client.read_to_end(&mut received)).unwrap();
+                assert!(received == expected);
+            }
+        };
+        let (large, all) = (&batches[20..], &batches[..]);
+        let watches = [watch(large).await, watch(large).await, watch(all).await];
+        futures::future::join_all(watches).await;
     }
 
     /// Takes a byte at a time, and tells how many it has at each flush after the body was polled.
@@ -357,11 +340,11 @@ mod tests {
 
     #[test]
     fn only_a_reply_that_will_be_chunked_may_borrow() {
-        let (_, lender) = share(split(duplex(1).0).1);
+        let io = SharedIo::new(duplex(1).0);
         let may_borrow = |method, version| {
             let request = Request::builder().method(method).version(version);
             let mut request = request.body(()).unwrap();
-            lender.offer_to(&mut request);
+            offer(&io, &mut request);
             !request.extensions().is_empty()
         };
         assert!(may_borrow(Method::GET, Version::HTTP_11));

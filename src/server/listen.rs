@@ -6,7 +6,7 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     ops::RangeInclusive,
-    pin::{Pin, pin},
+    pin::pin,
     sync::Arc,
     task::Poll,
     time::Duration,
@@ -21,7 +21,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use ring::digest::{SHA256, digest};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::{
     io::AsyncWrite,
     net::{TcpListener, TcpStream},
@@ -35,9 +35,10 @@ use tokio_util::{
 
 use super::{
     activity::{Activity, Observed, Overdue},
-    gather::{Deferring, Gathering},
+    gather::Gathering,
     heads::{self, Heads},
     http1_writer, reply,
+    shared_io::{Role, SharedIo, Socket},
     tls::Certificates,
 };
 use crate::{
@@ -59,6 +60,15 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// One type for both, like the handler, because hyper's server is compiled anew for each.
 pub type Io = Either<Observed<TcpStream>, Box<Gathering<Observed<TcpStream>>>>;
+
+impl Socket for Io {
+    fn plain(&self) -> Option<&TcpStream> {
+        match self {
+            Either::Left(socket) => Some(&socket.io),
+            Either::Right(_) => None,
+        }
+    }
+}
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
@@ -100,7 +110,7 @@ fn open_any(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn open(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
@@ -243,14 +253,15 @@ impl Server {
     }
 
     async fn serve(self: &Arc<Self>, io: Io, activity: Activity, shutdown: CancellationToken) {
-        let defers = matches!(&io, Either::Right(tls) if tls.is_http2());
-        let (reading, writing) = tokio::io::split(io);
-        let (reading, meter) = self.heads.meter(reading, activity.clone());
-        let (writer, lender) = http1_writer::share(writing);
-        let mut deferred = defers.then(|| writer.clone());
-        let io = tokio::io::join(reading, Deferring { writer, defers });
+        let role = match &io {
+            Either::Right(tls) if tls.is_http2() => Role::Http2,
+            _ => Role::Http1,
+        };
+        let direct = SharedIo::new(io);
+        let (reading, meter) = self.heads.meter(direct.clone(), activity.clone());
+        let io = tokio::io::join(reading, direct.in_role(role));
         let service = service_fn(|mut request: Request<Incoming>| {
-            lender.offer_to(&mut request);
+            http1_writer::offer(&direct, &mut request);
             let must_close = meter.end_head();
             let (server, busy) = (
                 self.clone(),
@@ -284,8 +295,8 @@ impl Server {
                 connection.as_mut().graceful_shutdown();
             }
             let polled = connection.as_mut().poll(cx);
-            if let (Poll::Pending, Some(writer)) = (&polled, &mut deferred) {
-                let _ = Pin::new(writer).poll_flush(cx)?;
+            if polled.is_pending() && role == Role::Http2 {
+                let _ = direct.with(|io| io.poll_flush(cx))?;
             }
             polled
         })
@@ -293,9 +304,10 @@ impl Server {
         if meter.was_refused() {
             Limit::HeaderBytes.hit();
             if meter.is_http1() {
-                let refusal = lender.refuse(Status::too_many_requests(
+                let refusal = Status::too_many_requests(
                     "too many large request heads are unfinished: try again, or shorten this one",
-                ));
+                );
+                let refusal = http1_writer::refuse(direct.clone(), refusal);
                 let _ = Box::pin(timeout(REFUSAL_WAIT, refusal)).await;
             }
         }

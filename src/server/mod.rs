@@ -20,6 +20,9 @@ mod read_only;
 mod refusals;
 mod review;
 mod route;
+#[cfg(target_os = "linux")]
+mod shared_chunk;
+mod shared_io;
 mod startup_probe;
 pub mod stream;
 mod tls;

@@ -18,7 +18,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{guard, http1_writer::Lender, listen::Io};
+use super::{guard, http1_writer, listen::Io, shared_io::SharedIo};
 use crate::{
     cache::ListBody,
     upstream::{Body, BoxError, boxed, empty, full},
@@ -80,8 +80,8 @@ pub fn respond(
 ) -> Response<Body> {
     let content_type = encoding.content_type(true);
     if !is_websocket(&request.headers) {
-        let body = match request.extensions.remove::<Lender<Io>>() {
-            Some(lender) => lender.body(batches),
+        let body = match request.extensions.remove::<SharedIo<Io>>() {
+            Some(io) => http1_writer::body(io, batches),
             None => body_of(batches.flat_map(|batch| stream::iter(writes(batch)))),
         };
         return response(content_type, body);
