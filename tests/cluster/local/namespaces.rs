@@ -175,6 +175,42 @@ async fn a_selected_set_shows_real_objects_as_they_come_and_go() {
 }
 
 #[tokio::test]
+async fn a_namespace_that_joins_during_a_read_is_not_shown_as_it_was_before() {
+    let cluster = Cluster::shared().await;
+    let (account, [a, b]) = cluster.tenant(["a", "b"], &[CONFIGMAPS]).await;
+    account.grant_cluster(&[NAMESPACES], READ).await;
+    cluster.admin().create(CONFIGMAPS, &b, named("x")).await;
+    let team = unique("team");
+    let first = label(&cluster, &a, &team).await;
+    let hop = Hop::start(&cluster).await;
+    let builder = Nsmux::builder(account.kubeconfig_via(hop.address()));
+    let args = [VIRTUAL, "--namespace-selector", &format!("team={team}")];
+    let nsmux = builder.args(args).start().await;
+    let (client, all) = (nsmux.client(), NAMESPACES.all());
+
+    let reads = Requests::lists(NAMESPACES).that("select nothing", |seen| {
+        seen.parameter("labelSelector").is_none()
+    });
+    hop.forget();
+    let hold = hop.on(reads.clone(), Fault::HoldReply);
+    let (during, second) = tokio::join!(client.list(&all), async {
+        let answered = reads.that("were answered", |seen| seen.answered().is_some());
+        hop.until_seen(&answered, 1).await;
+        let second = label(&cluster, &b, &team).await;
+        until("b to join", async || {
+            names(&client.list(&CONFIGMAPS.all()).await).contains(&"x")
+        })
+        .await;
+        drop(hold);
+        second
+    });
+    let versions = |list: &Value| Vec::from_iter(items(list).iter().map(rv));
+    let labelled = [rv(&first), rv(&second)];
+    assert!(labelled.starts_with(&versions(&during)), "{during}");
+    assert_eq!(versions(&client.list(&all).await), labelled);
+}
+
+#[tokio::test]
 async fn all_namespaces_are_the_real_ones_but_for_the_excluded() {
     let cluster = Cluster::shared().await;
     let (account, [a, b]) = cluster.tenant(["a", "b"], &[]).await;
