@@ -222,21 +222,22 @@ mod tests {
             [format!("{:X}\r\n", data.len()).as_bytes(), &data, b"\r\n"].concat()
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let watch = async |batches: &[Vec<Bytes>]| {
-            let client = TcpStream::connect(listener.local_addr().unwrap());
-            let mut client = client.await.unwrap();
+        let (address, mut watches) = (listener.local_addr().unwrap(), Vec::new());
+        // The first two begin with the same large batch, and so share it.
+        for batches in [&batches[20..], &batches[20..], &batches] {
+            let client = tokio::net::TcpSocket::new_v4().unwrap();
+            client.set_recv_buffer_size(4096).unwrap();
+            let mut client = client.connect(address).await.unwrap();
             let (server, _) = listener.accept().await.unwrap();
             SockRef::from(&server).set_send_buffer_size(1).unwrap();
             let expected = Vec::from_iter(batches.iter().flat_map(chunk));
             let send = send_chunks(SharedIo::new(server), stream::iter(batches.to_vec()));
-            async move {
+            watches.push(async move {
                 let mut received = Vec::new();
                 tokio::try_join!(send, client.read_to_end(&mut received)).unwrap();
                 assert!(received == expected);
-            }
-        };
-        let (large, all) = (&batches[20..], &batches[..]);
-        let watches = [watch(large).await, watch(large).await, watch(all).await];
+            });
+        }
         futures::future::join_all(watches).await;
     }
 
