@@ -11,8 +11,8 @@ use crate::{
     support::{Client, Port, Process, kubectl},
 };
 
-/// Each contender has one, and nsmux and the API server a second for HTTP/2.
-pub const LANES: usize = 6;
+/// One for each contender and transport.
+pub const LANES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Contender {
@@ -52,22 +52,19 @@ impl Contender {
         Lane(self as usize + Self::ALL.len() * transport as usize)
     }
 
-    /// Only nsmux and the API server speak HTTP/2.
+    /// kubectl proxy does not speak HTTP/2.
     pub async fn start(self, stage: &Stage, transport: Transport) -> Server {
         let (cluster, account) = (&stage.cluster, &stage.privileged);
         let (port, lane) = (Port::reserve(), self.lane(transport));
+        let pki = cluster.pki();
         let (mut command, ready) = match self {
             Self::Nsmux if transport == Transport::Http2 => {
                 return Server::secure_nsmux(stage, stage.usual_namespaces()).await;
             }
             Self::Nsmux => return Server::nsmux(stage, stage.usual_namespaces(), &[]).await,
             Self::ApiServer => {
-                let endpoint = Endpoint::secure(
-                    cluster.address(),
-                    transport,
-                    &cluster.pki().ca_pem,
-                    &account.token,
-                );
+                let endpoint =
+                    Endpoint::secure(cluster.address(), transport, &pki.ca_pem, &account.token);
                 return Server {
                     endpoint,
                     pid: cluster.api_server_pid(),
@@ -91,9 +88,11 @@ impl Contender {
                 let settings = relay::Settings {
                     listen: port.address(),
                     upstream: cluster.address(),
-                    ca_pem: cluster.pki().ca_pem.clone(),
+                    ca_pem: pki.ca_pem.clone(),
                     token: account.token.clone(),
                     path: lane.watch_path(stage.revision().await),
+                    tls: (transport == Transport::Http2)
+                        .then(|| (pki.cert_pem.clone(), pki.key_pem.clone())),
                 };
                 (relay::command(&settings), relay::READY)
             }
@@ -101,7 +100,10 @@ impl Contender {
         let process = Process::spawn(&mut command);
         process.printed(ready).await;
         Server {
-            endpoint: Endpoint::plain(port.address()),
+            endpoint: match transport {
+                Transport::Http1 => Endpoint::plain(port.address()),
+                Transport::Http2 => Endpoint::secure(port.address(), transport, &pki.ca_pem, "any"),
+            },
             pid: process.pid(),
             lane,
             lister: None,

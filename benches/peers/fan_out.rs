@@ -21,6 +21,7 @@ use crate::{
 
 /// From so many watchers on, the relay is what nsmux is held against.
 const CROWD: usize = 1000;
+const PLAIN_RELAY: &str = "plain relay";
 const BURST: usize = 300;
 /// A burst is over in a second, and two in a row can differ by a third.
 const BURSTS_PER_ROUND: usize = 3;
@@ -60,7 +61,8 @@ pub async fn latency(stage: &Stage, results: &mut Results) {
         let mut field = Contender::ALL.map(|contender| (contender, Http1)).to_vec();
         let has_targets = watchers == 1 || watchers >= CROWD;
         if has_targets {
-            field.extend([(Contender::Nsmux, Http2), (Contender::ApiServer, Http2)]);
+            let secure = [Contender::Nsmux, Contender::ApiServer, Contender::Relay];
+            field.extend(secure.map(|contender| (contender, Http2)));
         }
         let mut totals = Totals::new();
         for round in 1..=options.rounds {
@@ -94,23 +96,24 @@ pub async fn latency(stage: &Stage, results: &mut Results) {
     }
 }
 
-/// The relay is the floor for both transports, though it speaks only plain HTTP/1.1.
+/// The targets for both transports are set against the plain relay.
 fn add_rows(results: &mut Results, totals: &mut Totals, watchers: usize, transport: Transport) {
     let (peer, [p50, p99, cpu]) = match (watchers, transport) {
-        (1, Http1) => (Contender::ApiServer, [Some(1.1), None, None]),
-        (CROWD.., Http1) => (Contender::Relay, [Some(1.2), Some(1.5), Some(1.3)]),
-        (CROWD.., Http2) => (Contender::Relay, [Some(1.1), None, Some(1.5)]),
-        _ => (Contender::ApiServer, [None; 3]),
+        (1, Http1) => (Contender::ApiServer.name(), [Some(1.1), None, None]),
+        (CROWD.., Http1) => (Contender::Relay.name(), [Some(1.2), Some(1.5), Some(1.3)]),
+        (CROWD.., Http2) => (PLAIN_RELAY, [Some(1.1), None, Some(1.5)]),
+        _ => ("", [None; 3]),
     };
     let mut row = |what: &str, unit, bound: Option<f64>, figure: fn(&mut Measured) -> f64| {
-        let figures = totals
-            .iter_mut()
-            .filter(|((contender, over), _)| *over == transport || *contender == Contender::Relay)
-            .map(|((contender, _), measured)| (contender.name(), figure(measured)));
+        let figures = totals.iter_mut().filter_map(|(key, measured)| match *key {
+            (contender, over) if over == transport => Some((contender.name(), figure(measured))),
+            (Contender::Relay, Http1) => Some((PLAIN_RELAY, figure(measured))),
+            _ => None,
+        });
         let work = format!("{watchers} watching{}, {what}", transport.suffix());
         let row = results.row(work, unit, figures);
         if let Some(ratio) = bound {
-            row.against(peer.name(), Bound::AtMost(ratio));
+            row.against(peer, Bound::AtMost(ratio));
         }
     };
     row("write to event, p50", "ms", p50, |all| all.p(0.5));

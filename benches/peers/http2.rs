@@ -1,9 +1,11 @@
-//! As much of HTTP/2 as a client needs for one GET at a time. It does no I/O.
+//! As much of HTTP/2 as a client needs for one GET at a time, and the relay for its reply. It does
+//! no I/O.
 
 use bytes::{Buf, BufMut};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HEAD_BYTES: usize = 9;
+const FRAME_BYTES: usize = 16 << 10;
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -127,6 +129,23 @@ impl Session {
         self.unsent.put_u32(stream);
         self.unsent.put(payload);
     }
+}
+
+/// A server's greeting, and its answer to a connection's first request.
+pub fn reply_head() -> Vec<u8> {
+    let mut session = Session::default();
+    session.send(SETTINGS, 0, 0, &[]);
+    session.send(HEADERS, END_HEADERS, 1, &[STATUS_200]);
+    session.unsent
+}
+
+/// More of that answer's body, with no regard for flow control.
+pub fn reply_data(data: &[u8]) -> Vec<u8> {
+    let mut session = Session::default();
+    for payload in data.chunks(FRAME_BYTES) {
+        session.send(DATA, 0, 1, payload);
+    }
+    session.unsent
 }
 
 /// RFC 7541, sections 5.1 and 5.2, without Huffman coding.

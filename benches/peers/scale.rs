@@ -19,6 +19,8 @@ const LINEAR: Bound = Bound::AtMost(12.0);
 const FLAT: Bound = Bound::AtMost(1.25);
 const STARTS_PER_ROUND: usize = 3;
 const LISTS_PER_ROUND: usize = 4;
+/// A page that meets the API server's garbage collection takes twice as long, so it needs many.
+const PAGES_PER_ROUND: usize = 25;
 
 pub async fn watchers(stage: &Stage, results: &mut Results) {
     let few = stage.options.most_watchers();
@@ -93,24 +95,25 @@ pub async fn objects(stage: &mut Stage, results: &mut Results) {
     let servers = start().await;
 
     eprintln!("fresh lists of {few} and {}", few * 10);
-    let fresh = list_in_turn(stage, &servers, &CONFIGMAPS.all()).await;
+    let fresh = list_in_turn(stage, &servers, &CONFIGMAPS.all(), LISTS_PER_ROUND).await;
     results.note(&cpu_growth("objects", "a fresh list", &fresh));
     eprintln!("first pages");
     // In processes of their own, since a page may be held for the next one.
-    let pages = list_in_turn(stage, &start().await, &first_page_path()).await;
+    let pages = list_in_turn(stage, &start().await, &first_page_path(), PAGES_PER_ROUND).await;
     eprintln!("cached lists");
     for server in &servers {
         time(server, &cached_path()).await;
     }
     tokio::time::sleep(SETTLE).await;
     let memory = servers.each_ref().map(|server| resident(server.pid));
-    let cached = list_in_turn(stage, &servers, &cached_path()).await;
+    let cached = list_in_turn(stage, &servers, &cached_path(), LISTS_PER_ROUND).await;
 
     let mut compare =
         |what, unit, figures| tenfold(results, few, "objects", what, unit, figures, LINEAR);
     compare("fresh list", "ms", fresh.map(Lists::median));
     compare("cached list", "ms", cached.map(Lists::median));
     compare("memory", "MiB", memory);
+    results.note(&cpu_growth("objects", "a first page", &pages));
     let (what, pages) = (format!("first page of {PAGE}"), pages.map(Lists::median));
     tenfold(
         results,
@@ -145,9 +148,14 @@ impl Lists {
     }
 }
 
-async fn list_in_turn(stage: &Stage, servers: &[Server; 2], path: &str) -> [Lists; 2] {
+async fn list_in_turn(
+    stage: &Stage,
+    servers: &[Server; 2],
+    path: &str,
+    per_round: usize,
+) -> [Lists; 2] {
     let mut all: [Lists; 2] = Default::default();
-    for _ in 0..stage.options.rounds * LISTS_PER_ROUND {
+    for _ in 0..stage.options.rounds * per_round {
         for (server, lists) in servers.iter().zip(&mut all) {
             stage.cluster.nudge().await;
             lists.measure(stage, server, path).await;

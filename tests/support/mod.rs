@@ -34,7 +34,7 @@ pub use cluster::{Cluster, kubectl};
 pub use control_plane::Options;
 pub use nsmux::{Nsmux, NsmuxBuilder};
 pub use objects::*;
-pub use pki::{Pki, crypto};
+pub use pki::{Pki, crypto, serving};
 pub use port::Port;
 pub use process::{Output, Process, run, scratch};
 pub use replica::{Balancer, Replica};

@@ -59,22 +59,26 @@ impl Pki {
 
     /// For a server that stands in for the API server.
     pub fn server_config(&self) -> ServerConfig {
-        let certificate = CertificateDer::from_pem_slice(self.cert_pem.as_bytes());
-        let key = PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes());
-        ServerConfig::builder_with_provider(Arc::new(crypto()))
-            .with_safe_default_protocol_versions()
-            .expect("ring has the default TLS versions")
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![certificate.expect("our own PEM")],
-                key.expect("our own PEM"),
-            )
-            .expect("the key fits the certificate")
+        serving(&self.cert_pem, &self.key_pem)
     }
 
     pub fn client_config(&self) -> ClientConfig {
         trusting(&self.ca_pem)
     }
+}
+
+pub fn serving(cert_pem: &str, key_pem: &str) -> ServerConfig {
+    let certificate = CertificateDer::from_pem_slice(cert_pem.as_bytes());
+    let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes());
+    ServerConfig::builder_with_provider(Arc::new(crypto()))
+        .with_safe_default_protocol_versions()
+        .expect("ring has the default TLS versions")
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![certificate.expect("our own PEM")],
+            key.expect("our own PEM"),
+        )
+        .expect("the key fits the certificate")
 }
 
 /// A TLS client that trusts the CAs in `ca_pem` and no other.
