@@ -211,3 +211,27 @@ async fn a_watch_from_a_closing_bookmark_is_accepted_and_misses_nothing() {
     scene.assert_live(&mut watch).await;
     assert_eq!(scene.metric("nsmux_expired_total").await, 0);
 }
+
+/// Plain sockets get a large batch from shared pages, and may have room for only part of it.
+#[tokio::test]
+async fn many_watchers_get_the_same_bytes_of_a_burst_of_large_events_however_late_they_read() {
+    const SIZES: [usize; 4] = [10, 20_000, 200_000, 900_000];
+    const EVENTS: usize = 16;
+    let scene = Scene::start(&[]).await;
+    let direct = format!("{}?watch=1", CONFIGMAPS.within(&scene.a));
+    let mut direct = scene.cluster.admin().watch(&direct).await;
+    scene.create(&scene.a, "x").await;
+    expect(&mut direct, &["ADDED x"]).await;
+    let from = rv(&scene.list("").await);
+    let watches = join_all((0..8).map(|_| scene.resume(from))).await;
+    let mut expected = Vec::new();
+    for bytes in SIZES.into_iter().cycle().take(EVENTS) {
+        scene.fill(&scene.a, "x", bytes).await;
+        expected.push(direct.next_change().await.raw);
+    }
+    for mut watch in watches {
+        for (number, raw) in expected.iter().enumerate() {
+            assert!(watch.next_change().await.raw == raw, "event {number}");
+        }
+    }
+}
