@@ -1,7 +1,7 @@
 //! Sends many TLS records with one system call.
 //!
-//! h2 writes each frame of at most 16 KiB by itself, and tokio-rustls sends each write
-//! at once. For a large list, those calls cost more than the encryption does.
+//! h2 writes each frame of at most 16 KiB by itself, and tokio-rustls sends each write at once.
+//! For a large list, those calls cost more than the encryption does.
 
 use std::{
     io::{self, IoSlice, Write},
