@@ -18,7 +18,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::shared_io::{SharedIo, Socket};
+use super::shared_io::{Role, SharedIo, Socket};
 use crate::{
     upstream::{Body, BoxError, boxed},
     wire::Status,
@@ -55,10 +55,9 @@ pub fn body<T: Socket>(
 }
 
 /// Answers a request that hyper has given up on before its head was whole.
-pub async fn refuse<T: Socket>(mut io: SharedIo<T>, status: Status) -> io::Result<()> {
-    if io.is_lent() {
-        return Err(io::ErrorKind::NotConnected.into());
-    }
+pub async fn refuse<T: Socket>(io: &SharedIo<T>, status: Status) -> io::Result<()> {
+    // In hyper's role, so that it cannot write into a watch.
+    let mut io = io.in_role(Role::Http1);
     let (head, body) = status.into_response().into_parts();
     let mut reply = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
     for (name, value) in &head.headers {
@@ -160,7 +159,7 @@ mod tests {
         sync::{mpsc, oneshot},
     };
 
-    use super::{super::shared_io::Role, *};
+    use super::*;
 
     impl Socket for DuplexStream {
         fn plain(&self) -> Option<&TcpStream> {

@@ -307,7 +307,7 @@ impl Server {
                 let refusal = Status::too_many_requests(
                     "too many large request heads are unfinished: try again, or shorten this one",
                 );
-                let refusal = http1_writer::refuse(direct.clone(), refusal);
+                let refusal = http1_writer::refuse(&direct, refusal);
                 let _ = Box::pin(timeout(REFUSAL_WAIT, refusal)).await;
             }
         }

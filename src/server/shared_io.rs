@@ -74,10 +74,6 @@ impl<T: Unpin> SharedIo<T> {
         self.state.lock().is_lent = false;
     }
 
-    pub fn is_lent(&self) -> bool {
-        self.state.lock().is_lent
-    }
-
     fn writing<R>(
         &self,
         poll: impl FnOnce(Pin<&mut T>) -> Poll<io::Result<R>>,
