@@ -19,7 +19,7 @@ const LINEAR: Bound = Bound::AtMost(12.0);
 const FLAT: Bound = Bound::AtMost(1.25);
 const STARTS_PER_ROUND: usize = 3;
 const LISTS_PER_ROUND: usize = 4;
-/// A page that meets the API server's garbage collection takes twice as long, so it needs many.
+/// The API server's time for a page varies widely, so a steady median needs many.
 const PAGES_PER_ROUND: usize = 25;
 
 pub async fn watchers(stage: &Stage, results: &mut Results) {

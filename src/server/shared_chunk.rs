@@ -32,7 +32,7 @@ thread_local! {
 struct SharedChunk {
     /// Held, so that no other frames can come to lie at their addresses.
     frames: Vec<Bytes>,
-    /// Made by the second sender, so that a lone watcher pays nothing.
+    /// Made by the second sender, so that a lone watcher pays for no file.
     file: OnceLock<io::Result<File>>,
 }
 
