@@ -1,33 +1,4 @@
-//! nsmux serves cluster-scoped Kubernetes lists and watches from namespaced ones.
-
-// No request and no upstream reply may reach a panic.
-#![warn(
-    clippy::expect_used,
-    clippy::indexing_slicing,
-    clippy::panic,
-    clippy::string_slice,
-    clippy::unreachable,
-    clippy::unwrap_used
-)]
-
-mod backoff;
-mod cache;
-mod cli;
-mod config;
-mod manifests;
-mod merge;
-mod object;
-mod server;
-mod sets;
-mod shared_read;
-#[cfg(test)]
-mod sim;
-mod stand_in;
-mod state;
-mod telemetry;
-mod upstream;
-mod wire;
-mod yaml;
+//! The process around [`nsmux::main`]: its allocator, and what a panic does.
 
 /// glibc's allocator keeps the memory of a dropped feed. This one gives it back, also when idle.
 #[cfg(target_os = "linux")]
@@ -36,7 +7,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> std::process::ExitCode {
     abort_on_panic();
-    cli::main()
+    nsmux::main()
 }
 
 /// A panic may leave shared state half changed. A dead process is safe: after the restart, every

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| nsmux_fuzz::laws::frames(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| nsmux::frames(input));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| nsmux_fuzz::laws::scan(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| nsmux::scan(input));

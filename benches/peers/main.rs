@@ -1,7 +1,5 @@
 //! nsmux beside its peers, on a real control plane. `cargo bench -- --help` lists the options.
 
-#[path = "../../src/cli/tools/bench/method.rs"]
-mod method;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -30,6 +28,7 @@ mod stage;
 use std::{path::PathBuf, time::Instant};
 
 use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
+use nsmux::bench_method as method;
 
 use contender::LANES;
 use results::Results;

@@ -16,6 +16,7 @@ use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
+pub use self::tools::bench::method as bench_method;
 use self::{plugin::Plan, run::Exit};
 use crate::{
     config::Mode,

@@ -2,7 +2,7 @@
 
 mod admin;
 mod api;
-mod bench;
+pub mod bench;
 mod check;
 mod dry_run;
 mod hook;

@@ -7,9 +7,9 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use aws_lc_rs::digest::{Context, SHA256};
 use base64::prelude::*;
 use parking_lot::Mutex;
-use ring::digest::{Context, SHA256};
 
 use crate::{
     state::Folder,

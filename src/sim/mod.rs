@@ -5,8 +5,8 @@
 //! judge the record against the cluster's true history.
 //!
 //! ```sh
-//! NSMUX_SIM_SCHEDULES=1000000 cargo test --release --bin nsmux random_schedules -- --nocapture
-//! NSMUX_SIM_SEED=1234 cargo test --bin nsmux random_schedules   # one schedule again
+//! NSMUX_SIM_SCHEDULES=1000000 cargo test --release --lib random_schedules -- --nocapture
+//! NSMUX_SIM_SEED=1234 cargo test --lib random_schedules   # one schedule again
 //! ```
 
 mod api_server;

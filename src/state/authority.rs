@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow};
+use aws_lc_rs::rand::{SystemRandom, generate};
 use base64::prelude::*;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
-use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 

@@ -1,7 +1,7 @@
 //! Which cluster a state folder was last used for.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::*;
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::Folder;

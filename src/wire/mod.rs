@@ -4,6 +4,15 @@ mod accept;
 mod codec;
 mod encoding;
 mod frames;
+#[cfg(any(test, feature = "fuzzing"))]
+#[allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic is how a law reports that it was broken"
+)]
+pub mod laws;
 mod options;
 mod path;
 pub mod proto;

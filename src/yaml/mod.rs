@@ -6,6 +6,15 @@
 
 mod budget;
 mod json;
+#[cfg(any(test, feature = "fuzzing"))]
+#[allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic is how a law reports that it was broken"
+)]
+pub mod laws;
 mod lenient;
 mod parse;
 mod print;

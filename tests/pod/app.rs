@@ -16,9 +16,8 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_tungstenite::{WebSocketStream, tungstenite::protocol::Role};
 
-#[expect(deprecated, reason = "nsmux is built with ring alone")]
 async fn client(settings: &str) -> Client {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let config = match settings {
         "in-cluster" => Config::incluster().unwrap(),
         _ => (Config::from_kubeconfig(&KubeConfigOptions::default()).await).unwrap(),

@@ -100,7 +100,7 @@ fn the_sboms_name_what_is_linked_and_nothing_that_only_tests_use() {
             let package = packages.iter().find(|package| package["name"] == name)?;
             package["versionInfo"].as_str()
         };
-        for name in ["nsmux", "hyper", "ring", "rustls", "tikv-jemalloc-sys"] {
+        for name in ["nsmux", "hyper", "aws-lc-rs", "rustls", "tikv-jemalloc-sys"] {
             let version = version_of(name).unwrap_or_else(|| panic!("no {name}"));
             assert!(lock.contains(&format!("name = \"{name}\"\nversion = \"{version}\"")));
         }

@@ -72,7 +72,7 @@ pub fn platform() -> String {
 }
 
 pub fn sha512(bytes: &[u8]) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA512, bytes);
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA512, bytes);
     digest
         .as_ref()
         .iter()

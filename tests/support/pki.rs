@@ -72,7 +72,7 @@ pub fn serving(cert_pem: &str, key_pem: &str) -> ServerConfig {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes());
     ServerConfig::builder_with_provider(Arc::new(crypto()))
         .with_safe_default_protocol_versions()
-        .expect("ring has the default TLS versions")
+        .expect("aws-lc-rs has the default TLS versions")
         .with_no_client_auth()
         .with_single_cert(
             vec![certificate.expect("our own PEM")],
@@ -89,14 +89,13 @@ pub(super) fn trusting(ca_pem: &str) -> ClientConfig {
     }
     ClientConfig::builder_with_provider(Arc::new(crypto()))
         .with_safe_default_protocol_versions()
-        .expect("ring has the default TLS versions")
+        .expect("aws-lc-rs has the default TLS versions")
         .with_root_certificates(roots)
         .with_no_client_auth()
 }
 
-#[expect(deprecated, reason = "nsmux is built with ring alone")]
 pub fn crypto() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    rustls::crypto::aws_lc_rs::default_provider()
 }
 
 pub(super) fn new_key() -> KeyPair {

@@ -1,6 +1,6 @@
 //! `nsmux bench`: the time from a write to its event, through nsmux and without it.
 
-mod method;
+pub mod method;
 mod objects;
 mod proxy;
 mod report;

@@ -1,13 +1,13 @@
 //! The client's side of TLS. It takes the certificates and keys that Go takes.
 
 mod certificate;
-mod ecdsa;
 mod verify;
 
 use std::{sync::Arc, time::SystemTime};
 
 use anyhow::{Context, ensure};
 use base64::prelude::*;
+pub use rustls::crypto::aws_lc_rs::default_provider as provider;
 use rustls::{
     ClientConfig,
     client::Resumption,
@@ -16,7 +16,6 @@ use rustls::{
 };
 
 use self::certificate::Certificate;
-pub use self::ecdsa::provider;
 pub use self::verify::{Pem, Trust, Verifier};
 
 /// A client certificate with its key.
@@ -40,8 +39,7 @@ impl ClientCertificate {
         let leaf = leaf.context("the client certificate holds no PEM certificate")?;
         let key = PrivateKeyDer::from_pem_slice(key).ok();
         let key = key.context("the client key holds no unencrypted PEM private key")?;
-        let key = (ecdsa::p521_key(&key))
-            .or_else(|| provider().key_provider.load_private_key(key).ok())
+        let key = (provider().key_provider.load_private_key(key).ok())
             .context("the client key must be RSA of 2048 to 4096 bits, ECDSA or Ed25519")?;
         ensure!(
             key.public_key().is_none_or(|key| *key == leaf.public_key),

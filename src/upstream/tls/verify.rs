@@ -6,7 +6,7 @@
 use std::{
     fmt, fs,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -19,7 +19,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{verify_tls12_signature, verify_tls13_signature},
+    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
     pki_types::{
         AlgorithmIdentifier, CertificateDer, InvalidSignature, ServerName,
         SignatureVerificationAlgorithm, UnixTime, pem::PemObject,
@@ -27,7 +27,10 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use super::{certificate::Certificate, ecdsa::ALGORITHMS};
+use super::{certificate::Certificate, provider};
+
+static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| provider().signature_verification_algorithms);
 
 const MAX_INTERMEDIATES: usize = 8;
 

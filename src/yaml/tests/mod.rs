@@ -1,9 +1,7 @@
-mod laws;
-
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Budget, Error, print, read};
+use super::{Budget, Error, laws, print, read};
 
 fn parse_all(text: &str) -> Result<Vec<Value>, Error> {
     let documents = read(text, &mut Budget::default()).into_iter();

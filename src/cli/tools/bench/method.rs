@@ -1,6 +1,6 @@
 //! How the time from a write to its event is measured.
 //!
-//! `cargo bench` includes this file too, so it uses nothing else of the crate.
+//! `cargo bench` measures in the same way.
 
 use std::{ops::Range, sync::LazyLock, time::Instant};
 

@@ -58,7 +58,7 @@ impl OwnProxy {
         std::thread::Builder::new().spawn(move || runtime.block_on(serve))?;
         let own = upstream::Options {
             kubeconfig: Some(kubeconfig.await??),
-            context: None,
+            ..upstream::Options::default()
         };
         Ok(Self {
             client: api::connect(&own).await?,
