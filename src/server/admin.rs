@@ -12,7 +12,9 @@ use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{guard::check_site, listen::Handler, refusals::RefusalReport, reply, route::Router};
+use super::{
+    connection::listen::Handler, guard::check_site, refusals::RefusalReport, reply, route::Router,
+};
 use crate::{
     cache::Report,
     telemetry::metrics::METRICS,

@@ -10,7 +10,7 @@ use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    drain::{self, Shutdown},
+    connection::drain::{self, Shutdown},
     guard::{Caller, list},
     reply,
 };

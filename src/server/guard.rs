@@ -9,7 +9,7 @@ use http::{
     uri::Authority,
 };
 
-use super::{tls::Certificates, tokens::Tokens};
+use super::{connection::tls::Certificates, tokens::Tokens};
 use crate::{
     upstream::{Identity, is_loopback},
     wire::Status,

@@ -1,17 +1,12 @@
 //! The way of a request: listen, guard, route; then one file per answer.
 
-mod activity;
 mod admin;
 mod attributes;
 mod cluster_scoped;
+mod connection;
 mod diagnose;
-mod drain;
 mod forward;
-mod gather;
 mod guard;
-mod heads;
-mod http1_writer;
-mod listen;
 mod merged;
 mod namespaced;
 pub mod proxy;
@@ -20,12 +15,8 @@ mod read_only;
 mod refusals;
 mod review;
 mod route;
-#[cfg(target_os = "linux")]
-mod shared_chunk;
-mod shared_io;
 mod startup_probe;
 pub mod stream;
-mod tls;
 mod tokens;
 mod uri;
 mod write;

@@ -16,15 +16,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     admin::{Admin, Readiness},
-    drain::Shutdown,
+    connection::{
+        drain::Shutdown,
+        listen::{self, Handler, Server},
+        tls::{self, Certificates},
+    },
     guard::{Guard, Secured},
-    listen::{self, Handler, Server},
     publish::Publisher,
     reply,
     review::Reviews,
     route::{Parts, Router},
     startup_probe,
-    tls::{self, Certificates},
     tokens::{POD_TOKEN, Tokens},
 };
 use crate::{

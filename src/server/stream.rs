@@ -18,7 +18,10 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{guard, http1_writer, listen::Io, shared_io::SharedIo};
+use super::{
+    connection::{http1_writer, listen::Io, shared_io::SharedIo},
+    guard,
+};
 use crate::{
     cache::ListBody,
     upstream::{Body, BoxError, boxed, empty, full},

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::anyhow;
+use aws_lc_rs::digest::{SHA256, digest};
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn};
@@ -20,7 +21,6 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use aws_lc_rs::digest::{SHA256, digest};
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::{
     io::AsyncWrite,
@@ -37,12 +37,13 @@ use super::{
     activity::{Activity, Observed, Overdue},
     gather::Gathering,
     heads::{self, Heads},
-    http1_writer, reply,
+    http1_writer,
     shared_io::{Role, SharedIo, Socket},
     tls::Certificates,
 };
 use crate::{
     config::limits::Limits,
+    server::reply,
     telemetry::metrics::Limit,
     upstream::{Body, Holding, boxed},
     wire::Status,
