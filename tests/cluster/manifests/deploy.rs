@@ -162,7 +162,7 @@ fn the_manual_lists_every_metric_and_the_alerts_use_no_other() {
             .collect()
     };
     let exported = metrics("src/telemetry/metrics.rs");
-    assert_eq!(metrics("docs/operations.md"), exported);
+    assert_eq!(metrics("docs/metrics.md"), exported);
     let alerted = metrics("deploy/prometheus/alerts.yaml");
     assert!(
         !alerted.is_empty() && alerted.is_subset(&exported),

@@ -148,7 +148,10 @@ async fn all_namespaces_is_one_shared_upstream_watch_without_the_excluded() {
 
 #[tokio::test]
 async fn every_flag_and_its_default_is_in_the_reference() {
-    let reference = include_str!("../../../docs/configuration.md");
+    let reference = concat!(
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/limits.md")
+    );
     let mut unwrapped = Nsmux::command();
     unwrapped.env("COLUMNS", "1000");
     let help = run(unwrapped.args(["serve", "--help"])).await.ok();
