@@ -18,10 +18,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{
-    connection::{http1_writer, listen::Io, shared_io::SharedIo},
-    guard,
-};
+use super::guard;
 use crate::{
     cache::ListBody,
     upstream::{Body, BoxError, boxed, empty, full},
@@ -83,10 +80,7 @@ pub fn respond(
 ) -> Response<Body> {
     let content_type = encoding.content_type(true);
     if !is_websocket(&request.headers) {
-        let body = match request.extensions.remove::<SharedIo<Io>>() {
-            Some(io) => http1_writer::body(io, batches),
-            None => body_of(batches.flat_map(|batch| stream::iter(writes(batch)))),
-        };
+        let body = body_of(batches.flat_map(|batch| stream::iter(writes(batch))));
         return response(content_type, body);
     }
     match handshake(request) {

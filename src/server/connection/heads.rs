@@ -4,7 +4,7 @@
 //! that whoever uses the total up cannot shut ordinary clients out.
 
 use std::{
-    io,
+    io::{self, Write as _},
     pin::Pin,
     sync::{Arc, Weak},
     task::{Context, Poll, ready},
@@ -12,11 +12,12 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, ReadBuf},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 
 use super::activity::Activity;
+use crate::wire::Status;
 
 /// What one HTTP/2 frame holds, and the buffers that every connection has.
 pub const ORDINARY_BYTES: usize = 16 << 10;
@@ -58,6 +59,23 @@ impl Heads {
         };
         (metered, Meter(count))
     }
+}
+
+/// Answers an HTTP/1.1 request that hyper has given up on before its head was whole.
+pub async fn refuse(mut io: impl AsyncWrite + Unpin, status: Status) -> io::Result<()> {
+    let (head, body) = status.into_response().into_parts();
+    let mut reply = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
+    for (name, value) in &head.headers {
+        reply.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    write!(
+        reply,
+        "content-length: {}\r\nconnection: close\r\n\r\n",
+        body.len()
+    )?;
+    reply.extend(body);
+    io.write_all(&reply).await?;
+    io.shutdown().await
 }
 
 pub struct Meter(Arc<Mutex<Count>>);

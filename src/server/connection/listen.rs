@@ -37,8 +37,7 @@ use super::{
     activity::{Activity, Observed, Overdue},
     gather::Gathering,
     heads::{self, Heads},
-    http1_writer,
-    shared_io::{Role, SharedIo, Socket},
+    shared_io::SharedIo,
     tls::Certificates,
 };
 use crate::{
@@ -60,16 +59,7 @@ const REFUSAL_WAIT: Duration = Duration::from_secs(1);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// One type for both, like the handler, because hyper's server is compiled anew for each.
-pub type Io = Either<Observed<TcpStream>, Box<Gathering<Observed<TcpStream>>>>;
-
-impl Socket for Io {
-    fn plain(&self) -> Option<&TcpStream> {
-        match self {
-            Either::Left(socket) => Some(&socket.io),
-            Either::Right(_) => None,
-        }
-    }
-}
+type Io = Either<Observed<TcpStream>, Box<Gathering<Observed<TcpStream>>>>;
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
@@ -254,15 +244,11 @@ impl Server {
     }
 
     async fn serve(self: &Arc<Self>, io: Io, activity: Activity, shutdown: CancellationToken) {
-        let role = match &io {
-            Either::Right(tls) if tls.is_http2() => Role::Http2,
-            _ => Role::Http1,
-        };
+        let is_http2 = matches!(&io, Either::Right(tls) if tls.is_http2());
         let direct = SharedIo::new(io);
-        let (reading, meter) = self.heads.meter(direct.clone(), activity.clone());
-        let io = tokio::io::join(reading, direct.in_role(role));
-        let service = service_fn(|mut request: Request<Incoming>| {
-            http1_writer::offer(&direct, &mut request);
+        let (reading, meter) = self.heads.meter(direct.share(false), activity.clone());
+        let io = tokio::io::join(reading, direct.share(is_http2));
+        let service = service_fn(|request: Request<Incoming>| {
             let must_close = meter.end_head();
             let (server, busy) = (
                 self.clone(),
@@ -296,7 +282,7 @@ impl Server {
                 connection.as_mut().graceful_shutdown();
             }
             let polled = connection.as_mut().poll(cx);
-            if polled.is_pending() && role == Role::Http2 {
+            if polled.is_pending() && is_http2 {
                 let _ = direct.with(|io| io.poll_flush(cx))?;
             }
             polled
@@ -308,7 +294,7 @@ impl Server {
                 let refusal = Status::too_many_requests(
                     "too many large request heads are unfinished: try again, or shorten this one",
                 );
-                let refusal = http1_writer::refuse(&direct, refusal);
+                let refusal = heads::refuse(direct.share(false), refusal);
                 let _ = Box::pin(timeout(REFUSAL_WAIT, refusal)).await;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::{Layout, json, protobuf};
 use crate::{
@@ -11,10 +11,7 @@ use crate::{
 };
 
 /// With the header of an HTTP/2 frame, a chunk fills one TLS record. More would spill into a second.
-const CHUNK_BYTES: usize = PADDING + (16 << 10) - 9;
-/// A chunk and a TLS record would both begin a page, and with their headers lie a few bytes apart
-/// in it. AMD's processors copy between such addresses at a fifth of their speed.
-const PADDING: usize = 512;
+const CHUNK_BYTES: usize = (16 << 10) - 9;
 /// Of what stands before an item's body.
 const LONGEST_HEAD: usize = 11;
 
@@ -110,8 +107,7 @@ impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
         if self.sent >= self.total {
             return None;
         }
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(PADDING + self.total - self.sent));
-        chunk.resize(PADDING, 0);
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(self.total - self.sent));
         chunk.extend_from_slice(&mem::take(&mut self.before));
         let objects = self.objects.as_ref();
         loop {
@@ -131,9 +127,8 @@ impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
                 false => self.unsent = body.clone(),
             }
         }
-        let mut chunk = Bytes::from(chunk);
-        chunk.advance(PADDING);
+
         self.sent += chunk.len();
-        Some(chunk)
+        Some(chunk.into())
     }
 }
