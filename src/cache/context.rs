@@ -7,9 +7,7 @@ use std::sync::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    budget::Budget, eviction::Evictor, options::Settings, pages::Pages, served::ServedResources,
-};
+use super::{budget::Budget, eviction::Evictor, options::Settings, served::ServedResources};
 use crate::{config::limits::Limits, merge::Rules};
 
 pub struct Context {
@@ -23,7 +21,6 @@ pub struct Context {
     pub watchers: Arc<Budget>,
     pub upstream_watches: Arc<Budget>,
     pub evictor: Arc<Evictor>,
-    pub pages: Arc<Pages>,
     serial: AtomicU64,
 }
 
@@ -35,14 +32,11 @@ impl Context {
     ) -> Self {
         let bytes = Budget::bytes(limits.max_cache_bytes());
         let evictor = Evictor::new(bytes.clone());
-        let pages = Arc::new(Pages::new(limits.max_snapshots));
-        evictor.register(&pages);
         Self {
             feeds: Budget::feeds(limits.max_feeds),
             watchers: Budget::watchers(limits.max_watchers),
             upstream_watches: Budget::upstream_watches(limits.max_upstream_watches),
             evictor,
-            pages,
             serial: AtomicU64::new(0),
             rules,
             limits,

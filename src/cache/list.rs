@@ -3,7 +3,6 @@
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     num::NonZeroUsize,
-    ops::Range,
     sync::Arc,
 };
 
@@ -12,7 +11,6 @@ use bytes::Bytes;
 use super::{
     failure::Failure,
     outgoing::Outgoing,
-    pages::PageKey,
     paging::PageSize,
     plan::Need,
     query::{Fresh, Query},
@@ -48,19 +46,16 @@ impl Iterator for ListBody {
     }
 }
 
-/// Part of a snapshot.
+/// The objects of a snapshot from one index on.
 struct Page {
     listed: Arc<Listed>,
-    range: Range<usize>,
+    start: usize,
 }
 
 impl AsRef<[Object]> for Page {
     fn as_ref(&self) -> &[Object] {
-        self.listed
-            .snapshot
-            .objects
-            .get(self.range.clone())
-            .unwrap_or_default()
+        let objects = &self.listed.snapshot.objects;
+        objects.get(self.start..).unwrap_or_default()
     }
 }
 
@@ -103,11 +98,11 @@ pub async fn list(
         }
         Step::Exact(rv) => list_at(cache, query, rv, options).await?,
     };
-    let key = page_key(cache, query, &generation, listed.snapshot.rv);
-    if token.is_some_and(|token| token.members != key.members) {
+    let members = fingerprint(cache, &generation);
+    if token.is_some_and(|token| token.members != members) {
         return Err(set_changed());
     }
-    Ok(page(cache, listed, key, options))
+    Ok(page(cache, listed, members, token))
 }
 
 /// Whether a feed would let the next list like this one come from memory.
@@ -168,34 +163,19 @@ async fn list_at(
         if cache.with(|state| state.index.needs_revision(rv)) {
             revision::read_revision(cache, query, &generation).await?;
         }
-        let key = page_key(cache, query, &generation, rv);
-        if token.is_some_and(|token| token.members != key.members) {
+        if token.is_some_and(|token| token.members != fingerprint(cache, &generation)) {
             return Err(set_changed());
         }
-        let (listed, is_recorded) = match token.and_then(|_| cache.context.pages.get(key)) {
-            Some(held) => (
-                held,
-                cache.with(|state| state.index.is_current(&generation)),
-            ),
-            None => {
-                let read =
-                    upstream_list::exact_page(cache, query, &generation, (rv, token), size).await;
-                let listed = match (read, token) {
-                    (Ok(listed), Some(token)) if listed.versioning != Versioning::Exact => {
-                        return Err(too_old(token));
-                    }
-                    (Err(failure), Some(token)) if failure.is_expired() => {
-                        return Err(too_old(token));
-                    }
-                    (read, _) => read?,
-                };
-                let record =
-                    |state: &mut State| state.record_list(query.id, &generation, &listed.snapshot);
-                let is_recorded = listed.rv().is_none() || cache.with(record);
-                (listed, is_recorded)
+        let read = upstream_list::exact_page(cache, query, &generation, (rv, token), size).await;
+        let listed = match (read, token) {
+            (Ok(listed), Some(token)) if listed.versioning != Versioning::Exact => {
+                return Err(too_old(token));
             }
+            (Err(failure), Some(token)) if failure.is_expired() => return Err(too_old(token)),
+            (read, _) => read?,
         };
-        if is_recorded {
+        let record = |state: &mut State| state.record_list(query.id, &generation, &listed.snapshot);
+        if listed.rv().is_none() || cache.with(record) {
             return Ok((listed, generation));
         }
     }
@@ -203,71 +183,38 @@ async fn list_at(
 }
 
 pub fn unpaged(cache: &ResourceCache, listed: Arc<Listed>, warnings: Vec<String>) -> ListReply {
-    let range = 0..listed.snapshot.objects.len();
-    reply(cache, Page { listed, range }, ListMeta::default(), warnings)
+    reply(
+        cache,
+        Page { listed, start: 0 },
+        ListMeta::default(),
+        warnings,
+    )
 }
 
+/// A list that could not be read a page at a time comes whole, as the API allows.
 fn page(
     cache: &ResourceCache,
     listed: Arc<Listed>,
-    key: PageKey,
-    options: &ListOptions,
+    members: u64,
+    token: Option<&ContinueToken>,
 ) -> ListReply {
-    let (objects, token) = (&listed.snapshot.objects, options.continue_token.as_ref());
-    if let Extent::Page(resume) = &listed.extent {
-        let meta = resume
-            .as_ref()
-            .zip(objects.last())
-            .map(|(resume, last)| ListMeta {
-                rv: None,
-                remaining: resume.remaining,
-                continue_token: Some(ContinueToken {
-                    rv: Some(key.rv),
-                    after: last.key.clone(),
-                    members: key.members,
-                    resume: Some(resume.clone()),
-                }),
-            });
-        let range = 0..objects.len();
-        return reply(
-            cache,
-            Page { listed, range },
-            meta.unwrap_or_default(),
-            reads::warnings(cache, None),
-        );
-    }
-    let start = token.map_or(0, |token| {
-        objects.partition_point(|object| object.key <= token.after)
-    });
-    // A server may ignore the limit. Without an exact revision there is no going back to a page.
-    let limit = options
-        .limit
-        .filter(|_| listed.versioning == Versioning::Exact);
-    let end = objects
-        .len()
-        .min(limit.map_or(usize::MAX, |limit| start.saturating_add(limit.get())));
-
-    let mut meta = ListMeta::default();
-    let last = objects.get(start..end).and_then(<[Object]>::last);
-    if let Some(last) = last.filter(|_| end < objects.len()) {
+    let (objects, mut meta) = (&listed.snapshot.objects, ListMeta::default());
+    if let (Extent::Page(Some(resume)), Some(last)) = (&listed.extent, objects.last()) {
+        meta.remaining = resume.remaining;
         meta.continue_token = Some(ContinueToken {
-            rv: Some(key.rv),
+            rv: listed.rv(),
             after: last.key.clone(),
-            members: key.members,
-            resume: None,
+            members,
+            resume: Some(resume.clone()),
         });
-        let selects = selects(options) || listed.codec.is_sharded();
-        meta.remaining = (!selects).then_some(objects.len() - end);
-        cache.context.pages.hold(key, listed.clone());
-    } else if token.is_some() {
-        cache.context.pages.release(key);
     }
+    let start = match (&listed.extent, token) {
+        (Extent::Whole, Some(token)) => objects.partition_point(|it| it.key <= token.after),
+        _ => 0,
+    };
     reply(
         cache,
-        Page {
-            listed,
-            range: start..end,
-        },
+        Page { listed, start },
         meta,
         reads::warnings(cache, None),
     )
@@ -295,8 +242,8 @@ fn reply(
     }
 }
 
-/// Its `members` tells whether two pages cover the same part of the cluster, also across a restart.
-fn page_key(cache: &ResourceCache, query: &Query, generation: &ReadGeneration, rv: Rv) -> PageKey {
+/// Tells whether two pages cover the same part of the cluster, also across a restart.
+fn fingerprint(cache: &ResourceCache, generation: &ReadGeneration) -> u64 {
     let mut hasher = DefaultHasher::new();
     generation.members.hash(&mut hasher);
     cache.with(|state| {
@@ -306,11 +253,7 @@ fn page_key(cache: &ResourceCache, query: &Query, generation: &ReadGeneration, r
             .map(|scope| (&scope.label_selector, &scope.field_selector));
         selectors.hash(&mut hasher);
     });
-    PageKey {
-        query: query.serial,
-        members: hasher.finish(),
-        rv,
-    }
+    hasher.finish()
 }
 
 fn set_changed() -> Failure {

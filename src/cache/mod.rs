@@ -30,7 +30,6 @@ mod notifier;
 mod one_namespace;
 mod options;
 mod outgoing;
-mod pages;
 mod paging;
 mod plan;
 mod progress;

@@ -23,8 +23,6 @@ type FreshReads = SharedRead<Result<Fresh, Failure>>;
 
 pub struct Query {
     pub id: QueryId,
-    /// Unique in the process, which `id` is not.
-    pub serial: u64,
     pub reader: Reader,
     /// One for whole lists, and one for the first pages of each size.
     fresh_reads: Mutex<BTreeMap<Option<PageSize>, Weak<FreshReads>>>,
@@ -57,10 +55,9 @@ pub struct Fresh {
 pub struct QueryGuard(Arc<Query>);
 
 impl Query {
-    pub fn new(id: QueryId, serial: u64, reader: Reader) -> Self {
+    pub fn new(id: QueryId, reader: Reader) -> Self {
         Self {
             id,
-            serial,
             reader,
             fresh_reads: Mutex::default(),
             lists: Mutex::default(),

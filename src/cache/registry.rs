@@ -175,7 +175,6 @@ impl Cache {
             let Some(cache) = cache.upgrade() else {
                 return;
             };
-            cache.context.pages.sweep();
             cache.context.evictor.shrink_to_limit();
             cache.follow_scopes();
             for resource in cache.resources() {

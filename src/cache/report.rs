@@ -22,8 +22,6 @@ pub struct Report {
     pub sets: Vec<SetReport>,
     pub feeds: Vec<FeedReport>,
     pub troubles: Vec<TroubleReport>,
-    /// An older nsmux tells none.
-    #[serde(default)]
     pub limits: Vec<LimitReport>,
 }
 

@@ -140,11 +140,7 @@ impl ResourceCache {
         state.resource = resource.clone();
         let open = |encoding| {
             let reader = self.reader(scope, resource, selectors, encoding);
-            Query::new(
-                state.index.open_query(filter(&reader)),
-                self.context.next_serial(),
-                reader,
-            )
+            Query::new(state.index.open_query(filter(&reader)), reader)
         };
         let prefer_json = scope.is_empty() || self.backing.is_stand_in;
         let chosen = state

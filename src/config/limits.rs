@@ -27,10 +27,6 @@ pub struct Limits {
     #[arg(long, env = "NSMUX_MAX_WATCHERS", value_name = "N", default_value = "20000", value_parser = count)]
     pub max_watchers: usize,
 
-    /// Lists held whole between their pages, because they cannot be read a page at a time
-    #[arg(long, env = "NSMUX_MAX_SNAPSHOTS", value_name = "N", default_value = "256", value_parser = count)]
-    pub max_snapshots: usize,
-
     /// Upstream requests that await their reply at once
     #[arg(long, env = "NSMUX_MAX_UPSTREAM_REQUESTS", value_name = "N", default_value = "1024", value_parser = count)]
     pub max_upstream_requests: usize,

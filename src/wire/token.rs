@@ -14,7 +14,7 @@ pub struct ContinueToken {
     pub after: Key,
     /// A fingerprint of the namespaces that the first page covered.
     pub members: u64,
-    /// `None` if the pages are cut from the whole list.
+    /// `None` if the rest has to be cut from the whole list.
     pub resume: Option<Resume>,
 }
 

@@ -212,9 +212,8 @@ async fn an_object_over_the_limit_fails_the_list_and_ends_the_watch() {
 }
 
 #[tokio::test]
-async fn a_snapshot_over_the_limit_is_let_go_and_read_again_for_its_next_page() {
-    let scene = Scene::start(&["--max-snapshots=1"]).await;
-    // Only the list of a server that ignores limits is held.
+async fn the_list_of_a_server_that_ignores_limits_comes_whole() {
+    let scene = Scene::start(&[]).await;
     let unlimited = |target: &str| target.replace("limit=", "ignored=");
     let _rule = scene
         .hop
@@ -222,23 +221,9 @@ async fn a_snapshot_over_the_limit_is_let_go_and_read_again_for_its_next_page() 
     scene.create(&scene.a, "w").await;
     scene.create(&scene.a, "x").await;
     scene.create(&scene.b, "y").await;
-    let older = scene.list("limit=1").await;
-    scene.create(&scene.b, "z").await;
-    let newer = scene.list("limit=1").await;
-    assert_eq!(scene.metric("nsmux_snapshots").await, 1);
-    assert_eq!(hits(&scene, "snapshots").await, 1);
-
-    let rest = async |first: &Value| {
-        let token = first["metadata"]["continue"].as_str().expect("a token");
-        let rest = scene.list(&format!("continue={token}")).await;
-        assert_eq!(rv(&rest), rv(first));
-        rest
-    };
-    scene.hop.forget();
-    assert_eq!(names(&rest(&newer).await), ["x", "y", "z"]);
-    assert_eq!(scene.hop.count(&scene.lists()), 0);
-    assert_eq!(names(&rest(&older).await), ["x", "y"]);
-    assert_eq!(scene.metric("nsmux_snapshots").await, 0);
+    let list = scene.list("limit=1").await;
+    assert_eq!(names(&list), ["w", "x", "y"]);
+    assert_eq!(list["metadata"]["continue"], Value::Null);
 }
 
 #[tokio::test]

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -177,25 +176,4 @@ async fn a_watch_from_a_paged_list_is_served_though_a_later_list_s_watch_came_fi
     let second = scene.list(&format!("continue={}", token(&first))).await;
     assert_eq!((names(&second), rv(&second)), (vec!["y"], rv(&first)));
     expect(&mut scene.resume(rv(&first)).await, &["DELETED y"]).await;
-}
-
-#[tokio::test]
-async fn a_token_of_release_0_1_0_is_still_read() {
-    let scene = Scene::start(&[]).await;
-    let expected = create_many(&scene.cluster, &scene.a, 5).await;
-    let first = scene.list("limit=2").await;
-    let ours = BASE64_URL_SAFE_NO_PAD.decode(token(&first)).unwrap();
-    let members = &serde_json::from_slice::<Value>(&ours).unwrap()["members"];
-    let (rv, a) = (rv(&first), &scene.a);
-    let old = format!(
-        r#"{{"v":"nsmux/v1","rv":{rv},"namespace":"{a}","name":"x0001","members":{members}}}"#
-    );
-    let old = BASE64_URL_SAFE_NO_PAD.encode(old);
-    let second = scene.list(&format!("limit=2&continue={old}")).await;
-    assert_eq!(
-        (keys(&second), remaining(&second)),
-        (expected[2..4].to_vec(), Some(1))
-    );
-    let third = scene.list(&format!("continue={}", token(&second))).await;
-    assert_eq!(keys(&third), expected[4..]);
 }
