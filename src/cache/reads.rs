@@ -202,7 +202,7 @@ pub fn compare_with_feed(cache: &ResourceCache, query: &Query, fresh: &Fresh) {
             let (id, index) = (own.map(|feed| feed.handle.id), &mut state.index);
             let id = id.filter(|_| index.is_current(&fresh.generation));
             if let Some(feed) = id.and_then(|id| index.feed_mut(id)) {
-                feed.compare(&fresh.listed.snapshot, fresh.began, now());
+                feed.compare(&fresh.listed.snapshot, fresh.began);
             }
         });
     }

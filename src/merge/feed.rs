@@ -12,10 +12,9 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    barrier::Barrier,
     cached_lists::{CachedLists, SafeStart},
     journal::{Change, Cursor, Delivery, Journal},
-    pending_writes::PendingWrites,
+    ledger::Ledger,
     progress::Progress,
     rules::{Gone, Order, Rules},
     sequencer::{Sequencer, Waiting},
@@ -41,8 +40,7 @@ pub struct Feed {
     members: Members,
     progress: Progress,
     sequencer: Sequencer,
-    barrier: Barrier,
-    pending_writes: PendingWrites,
+    ledger: Ledger,
     store: Store,
     journal: Journal,
     /// Every event up to here has been released.
@@ -79,8 +77,7 @@ impl Feed {
             members: members.clone(),
             progress: Progress::default(),
             sequencer: Sequencer::new(rules.order),
-            barrier: Barrier::new(rules.write_wait),
-            pending_writes: PendingWrites::default(),
+            ledger: Ledger::new(rules.write_wait),
             store: Store::new(start.objects),
             journal: Journal::new(start.rv, rules.journal_bytes),
             low_mark: start.rv,
@@ -383,17 +380,17 @@ impl Feed {
     fn follow(&mut self, source: &Source, from: Rv, now: Instant) {
         self.progress.start(source.clone(), from);
         if self.rules.cached_reads {
-            self.pending_writes.add_unknown(source.clone(), now);
+            self.ledger.follow(source.clone(), now);
         }
     }
 
     fn release(&mut self, now: Instant) {
-        self.barrier.prune(&self.progress, now);
+        self.ledger.prune(&self.progress, now);
         if self.is_paused() {
             return;
         }
         let lowest_progress = self.progress.lowest();
-        let cap = self.barrier.cap();
+        let cap = self.rules.write_wait;
         let due = match self.rules.order {
             Order::Strict => lowest_progress,
             Order::Arrival => self
@@ -412,7 +409,7 @@ impl Feed {
                     return Some(rv) <= due;
                 }
                 waited_in_vain = self
-                    .barrier
+                    .ledger
                     .blocks(Some(source), rv, *arrived, &self.progress);
                 !waited_in_vain || Some(rv) <= due
             },
@@ -426,8 +423,6 @@ impl Feed {
             .unwrap_or(self.journal.high())
             .min(below_waiting);
         self.low_mark = self.low_mark.max(complete);
-        let released = |source: &Source| Some(self.progress.latest(source)?.min(below_waiting));
-        self.pending_writes.prune(released, now);
     }
 
     fn publish(&mut self, waiting: Waiting, now: Instant) {
@@ -435,7 +430,9 @@ impl Feed {
         let (kind, object) = (event.kind, event.object.clone());
         self.tally.released += 1;
         self.tally.late += u64::from(object.rv < self.journal.high());
-        self.pending_writes.handle_release(kind, &object);
+        if kind == EventType::Added {
+            self.ledger.handle_added(&waiting.source, object.rv);
+        }
         self.cached_lists
             .note_lack(&waiting.source, object.rv.previous());
         // A deletion carries the version before it.

@@ -4,12 +4,12 @@
 //! upstream, reports what came, and asks it what may be handed to clients.
 
 mod access;
-mod barrier;
+
 mod cached_lists;
 mod feed;
 mod index;
 mod journal;
-mod pending_writes;
+mod ledger;
 mod progress;
 mod rules;
 mod sequencer;
@@ -23,7 +23,7 @@ pub use cached_lists::SafeStart;
 pub use feed::{Feed, one_source::Released, set_change::ChangeBlocked};
 pub use index::{FeedId, QueryId, ReadGeneration, ResumeIndex};
 pub use journal::{Change, Cursor, Delivery};
-pub use pending_writes::ReadReadiness;
+pub use ledger::ReadReadiness;
 #[cfg(test)]
 pub use rules::JOURNAL_LIFETIME;
 pub use rules::{Gone, LIST_PATIENCE, Order, Rules};

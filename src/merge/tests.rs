@@ -94,7 +94,7 @@ impl Fixture {
     fn compare(&mut self, fresh: &Snapshot) {
         self.now += Duration::from_millis(1);
         let now = self.now;
-        self.feed().compare(fresh, now, now);
+        self.feed().compare(fresh, now);
     }
 
     fn readiness(&mut self) -> ReadReadiness {
@@ -281,28 +281,26 @@ fn cached_reads_need_no_snapshot_once_own_writes_have_come_back() {
     fixture.compare(&snapshot(10, &[]));
     assert_eq!(fixture.readiness(), ReadReadiness::Ready);
 
-    for (rv, kind, outcome) in [
-        (11, Added, wrote("a/x", 11)),
-        (12, Deleted, Outcome::Removed),
-    ] {
-        fixture.write(rv, "a/x", &outcome);
-        assert_eq!(fixture.readiness(), ReadReadiness::AwaitsEvent);
-        fixture.send("a", kind, "a/x", rv).unwrap();
-        assert_eq!(fixture.readiness(), ReadReadiness::Ready);
-    }
+    fixture.write(1, "a/x", &wrote("a/x", 11));
+    assert_eq!(fixture.readiness(), ReadReadiness::AwaitsEvent);
+    fixture.send("a", Added, "a/x", 11).unwrap();
+    assert_eq!(fixture.readiness(), ReadReadiness::Ready);
 }
 
 #[test]
-fn too_many_pending_writes_become_one_comparison() {
+fn a_cached_read_after_a_deletion_needs_one_snapshot_unless_the_event_came_first() {
     let mut fixture = Fixture::new(&["a"]);
-    fixture.compare(&snapshot(10, &[]));
-    for rv in 11..300 {
-        fixture.write(rv, "a/x", &wrote("a/x", rv));
-    }
+    fixture.send("a", Added, "a/x", 11).unwrap();
+    fixture.send("a", Added, "a/y", 12).unwrap();
+    fixture.write(1, "a/x", &Outcome::Removed);
     assert_eq!(fixture.readiness(), ReadReadiness::NeedsList);
-    fixture.compare(&snapshot(299, &[("a/x", 299)]));
+    fixture.compare(&snapshot(13, &[("a/y", 12)]));
     assert_eq!(fixture.readiness(), ReadReadiness::AwaitsEvent);
-    fixture.send("a", Added, "a/x", 299).unwrap();
+    fixture.send("a", Deleted, "a/x", 13).unwrap();
+    assert_eq!(fixture.readiness(), ReadReadiness::Ready);
+
+    fixture.send("a", Deleted, "a/y", 14).unwrap();
+    fixture.write(2, "a/y", &Outcome::Removed);
     assert_eq!(fixture.readiness(), ReadReadiness::Ready);
 }
 

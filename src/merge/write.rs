@@ -48,11 +48,7 @@ pub enum Effect {
     None,
     /// The query does not select the object as of this resourceVersion, and did not seem to before.
     Excluded(Rv),
-    /// The object is gone, at an unknown revision, and the store lacks it already.
-    Absent,
-    /// An event at this resourceVersion is due.
-    Event(Rv),
     /// If there is an event, it is at this resourceVersion.
-    PossibleEvent(Rv),
+    Event(Rv),
     Unknown,
 }

@@ -47,8 +47,8 @@ impl Feed {
         if self.members.iter().any(is_behind) {
             return Err(ChangeBlocked::Leaver);
         }
-        if now < read_at + self.barrier.cap()
-            && self.barrier.blocks(None, rv, read_at, &self.progress)
+        if now < read_at + self.rules.write_wait
+            && self.ledger.blocks(None, rv, read_at, &self.progress)
         {
             return Err(ChangeBlocked::Write);
         }
@@ -65,6 +65,7 @@ impl Feed {
             left.extend(self.store.objects_in(source).cloned());
             let complete = self.released_through(source).unwrap_or_default();
             self.cached_lists.note_lack(source, complete);
+            self.ledger.forget(source);
             self.requested.remove(source);
             self.newest_listed.remove(source);
             self.progress.remove(source);
