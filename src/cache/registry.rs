@@ -11,19 +11,20 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    api_server::ApiServer,
-    budget::Charge,
-    context::{Context, now},
-    failure::Failure,
-    forbidden,
-    options::Settings,
+    memory::budget::Charge,
+    read::probes,
     report::Report,
-    resource::{Backing, ResourceCache},
-    served::ServedResources,
-    target::Target,
+    serve::target::Target,
+    source::api_server::ApiServer,
+    state::{
+        context::{Context, now},
+        resource::{Backing, ResourceCache},
+        served::ServedResources,
+        settings::Settings,
+    },
 };
 use crate::{
-    merge::{Gone, Outcome, Write, WriteId},
+    merge::{Outcome, Write, WriteId},
     object::{Key, Source},
     upstream::{Discovery, Upstream},
     wire::{Resource, Status},
@@ -104,7 +105,7 @@ impl Cache {
             self.context.evictor.register(&cache);
             cache.note_served(false);
             for write in family.pending.values() {
-                cache.with(|state| state.index.handle_write_began(write.clone()));
+                cache.begin_write(write);
             }
             family.caches.push(cache.clone());
             cache
@@ -133,13 +134,10 @@ impl Cache {
         };
         let mut families = self.families.lock();
         let family = families.entry(resource.clone()).or_default();
-        for cache in family
+        family
             .caches
             .iter()
-            .filter(|cache| !cache.backing.is_stand_in)
-        {
-            cache.with(|state| state.index.handle_write_began(write.clone()));
-        }
+            .for_each(|cache| cache.begin_write(&write));
         family.pending.insert(id, write);
         WriteGuard {
             cache: self.clone(),
@@ -153,7 +151,7 @@ impl Cache {
     pub fn follow_scopes(&self) {
         for cache in self.resources() {
             cache.follow_scope();
-            forbidden::probe_in_background(&cache);
+            probes::probe_in_background(&cache);
         }
     }
 
@@ -178,7 +176,7 @@ impl Cache {
             cache.context.evictor.shrink_to_limit();
             cache.follow_scopes();
             for resource in cache.resources() {
-                resource.update(|state| state.sweep(cache.context.limits.idle_timeout));
+                resource.sweep();
                 if round == SWEEPS_PER_RECORD {
                     resource.note_served(true);
                 }
@@ -189,10 +187,7 @@ impl Cache {
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        let failure = Failure::try_again("it is shutting down");
-        for cache in self.resources() {
-            cache.update(|state| state.close_queries(Gone::Idle, &failure));
-        }
+        self.resources().iter().for_each(|cache| cache.shut_down());
     }
 }
 
@@ -218,11 +213,7 @@ impl Drop for WriteGuard {
         };
         family.pending.remove(&self.id);
         for cache in &family.caches {
-            cache.update(|state| {
-                state
-                    .index
-                    .handle_write_ended(self.id, &self.outcome, now())
-            });
+            cache.end_write(self.id, &self.outcome);
         }
         // A write can name any path, so its entry must not stay.
         if family.caches.is_empty() && family.pending.is_empty() {

@@ -15,11 +15,13 @@ const MOST: usize = 8192;
 pub struct CachedLists {
     /// For each list, the sources in which it lacked a change, and how far it was complete in them.
     lists: BTreeMap<Rv, BTreeMap<Source, Rv>>,
-    /// No list that lacked a change is higher.
+    /// No list that lacked a change is higher. A late event raises it: a11, after a list at 12, to 12.
     highest_incomplete: Rv,
-    /// Any resourceVersion up to here may be a list's.
+    /// Any resourceVersion up to here may be a list's. Dropping the oldest of `lists` raises it: once
+    /// the list at 12 is dropped, 11 and 12 are taken for lists' too.
     forgotten: Rv,
-    /// Any up to here may be that of a list which lacked a change.
+    /// Any up to here may be that of a list which lacked a change, so no other watch starts from it.
+    /// Dropping such a list raises it, and so does an earlier process's record: to 12, in that example.
     forgotten_incomplete: Rv,
 }
 

@@ -23,7 +23,8 @@ use super::{
 };
 use crate::object::{Event, EventType, Key, Members, Object, Rv, Snapshot, Source};
 
-/// For each source, the highest resourceVersion of an object that a client got in a list.
+/// For each source, the highest resourceVersion of an object that a client got in a list. Each list
+/// from upstream raises it. If one showed b/x at 14, no list proves b complete until b14 has arrived.
 pub type NewestListed = HashMap<Source, Rv>;
 
 /// What happened since the last look, for metrics and for waking watchers.
@@ -43,16 +44,20 @@ pub struct Feed {
     ledger: Ledger,
     store: Store,
     journal: Journal,
-    /// Every event up to here has been released.
+    /// Every event up to here is in the journal. `release` raises it to the lowest progress: after b12,
+    /// with a still at 10, it is 10.
     low_mark: Rv,
     /// The highest resourceVersion of a list that a watcher may have started from.
     watched_list_rv: Rv,
     /// The highest resourceVersion that a watch began from before the feed had come that far. It
     /// came from elsewhere, such as a write's reply, and counts as a list's from then on.
     early_rv: Rv,
-    /// The store began with parts that were read as late as this, so it is no list until then.
+    /// The store may hold versions up to here that its events have yet to bring, so it is no list until
+    /// the low mark gets here. A start or a join from an inexact list raises it: with a read at 10 and
+    /// b at 14, it is 14.
     inexact_through: Rv,
-    /// Up to here, a list has taken the place of some source's events for good.
+    /// Up to here the journal may lack an object that came and went. `skip_to_listed` raises it: if b's
+    /// events after 10 were compacted and a list at 30 took their place, it is 30.
     skipped_through: Rv,
     pub(super) newest_listed: NewestListed,
     pub(super) cached_lists: CachedLists,

@@ -40,9 +40,11 @@ pub struct ReadGeneration {
 
 struct Query {
     filter: Filter,
-    /// A query's own, so that another query's epoch does not end this one's.
+    /// No watch of this query starts below it. The start of its feed, the end of that feed and a set
+    /// change raise it: if a feed that had sent 12 ends, it is 13, and other queries' stay as they are.
     oldest_resumable_rv: Rv,
-    /// Above all that its ended feeds handed out.
+    /// Above all that its ended feeds handed out: 13 in that example. If the query closes, this is
+    /// where the queries that its clients may move to begin.
     ended_rv: Rv,
     /// Lists whose watch may yet come, and until when.
     awaiting: BTreeMap<Rv, Instant>,
@@ -62,14 +64,20 @@ pub struct ResumeIndex {
     generation: u64,
     /// Set if an earlier process served this resource: how high its incomplete lists went.
     earlier: Option<Rv>,
-    /// For queries yet to come. Unknown until the first revision has been read.
+    /// Where queries yet to come begin. The first revision that is read sets it, and the end of any
+    /// feed or a set change raises it: if a feed that had sent 12 ends, it is 13.
     oldest_resumable_rv: Option<Rv>,
-    /// Of the lists from upstream and the snapshots sent as events. Queries share it, because
-    /// clients do watch one query from another's list.
+    /// No list from upstream, and no snapshot that was sent as events, is higher. Each raises it. After
+    /// a list at 20, a feed that had only sent 12 leaves 21 as the oldest resumable.
     highest_list_rv: Rv,
+    /// The cluster has reached this. Consistent reads and ending feeds raise it. If it is 20, a
+    /// consistent read at 15 means that etcd was restored.
     highest_read: Rv,
+    /// No write through nsmux was answered with more. Each reply raises it. If it is 20, an empty list
+    /// at 19 is stale, and is read again.
     highest_written: Rv,
-    /// Up to here, a resourceVersion that the cluster has not reached is of another history.
+    /// Up to here, a resourceVersion that the cluster has not reached is of another history. A restore
+    /// raises it, and a restart to the top: after a restore from 20 to 15, a watch from 18 is refused.
     void_through: Rv,
     queries: BTreeMap<QueryId, Query>,
     feeds: BTreeMap<FeedId, (QueryId, Feed)>,

@@ -92,7 +92,10 @@ pub enum Delivery {
 pub struct Journal {
     entries: VecDeque<Entry>,
     first: Position,
+    /// No entry is higher. Each entry raises it: after b12 and a11 it is 12.
     high: Rv,
+    /// No evicted entry is higher, so a watch can start only above it. Eviction raises it: once b12
+    /// is gone it is 12, though a11 may still be there.
     highest_evicted: Option<Rv>,
     /// When to evict everything before each position.
     evictions: VecDeque<(Instant, Position)>,

@@ -9,19 +9,22 @@ pub struct Progress {
     marks: HashMap<Source, Mark>,
     /// Keeps the cost of an event independent of the number of sources.
     slowest_first: BTreeSet<(Rv, Source)>,
-    /// Of all that any source has reported.
+    /// No source has reported more. Each event, bookmark and proof raises it: after b12 it is 12.
     highest: Rv,
 }
 
 struct Mark {
-    /// Every event up to here has been taken in.
+    /// Every event up to here has been taken in. Events and bookmarks raise it: b12 makes it 12, but a
+    /// deletion at 12 only 11, since deletions can share a revision.
     received: Rv,
-    /// `received`, or the revision of a later list that equalled what was taken in.
+    /// `received`, or the revision of a later list that equalled what was taken in: 30, if b has been
+    /// quiet since 12 and is the same at 30. The next event brings it back to `received`.
     complete: Rv,
-    /// The revision of the list that the source's watch began from, which shows all its deletes.
+    /// The revision of the list that the source's watch began from. Only `start` sets it. If it is 10,
+    /// a deletion at 10 is no news.
     listed: Rv,
-    /// Deletes can share a revision, so one of them does not show that the revision is complete.
-    /// These two tell a repeat from a sibling.
+    /// No deletion that was taken in is higher, and `deleted` has the keys at it. Each deletion raises
+    /// it. After b/x went at 12, b/x at 12 is a repeat and b/y at 12 is news.
     last_delete: Rv,
     deleted: HashSet<Key>,
 }

@@ -166,8 +166,10 @@ async fn static_objects_are_selected_paged_and_shown_in_every_shape() {
 async fn a_changed_static_file_reaches_open_and_resumed_watches() {
     let (nsmux, file) = serve_static(&classes(&[("a", "x"), ("b", "x"), ("same", "x")])).await;
     let (client, all) = (nsmux.client(), INGRESS_CLASSES.all());
-    let first_page = client.list(&format!("{all}?limit=1")).await;
-    let start = rv(&first_page);
+    // A stand-in cannot go back to a revision for a later page, so it ignores the limit.
+    let list = client.list(&format!("{all}?limit=1")).await;
+    assert_eq!(names(&list), ["a", "b", "same"]);
+    let start = rv(&list);
     let mut open = resume(&client, INGRESS_CLASSES, start).await;
     let selected = format!("{all}?watch=1&resourceVersion={start}&labelSelector=tier=x");
     let mut selected = client.watch(&selected).await;
@@ -184,10 +186,6 @@ async fn a_changed_static_file_reaches_open_and_resumed_watches() {
     assert_eq!(changes(&mut from_list, 3).await, expected);
     let mut from_event = resume(&client, INGRESS_CLASSES, first.rv()).await;
     assert_eq!(changes(&mut from_event, 2).await, expected[1..]);
-
-    let token = first_page["metadata"]["continue"].as_str().unwrap();
-    let rest = client.list(&format!("{all}?continue={token}")).await;
-    assert_eq!((names(&rest), rv(&rest)), (vec!["b", "same"], start));
 }
 
 #[tokio::test]

@@ -1,0 +1,107 @@
+//! Gets a fresh list that may be handed out.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    revision::{self, PATIENCE, REVISION_POLL},
+    upstream_list,
+};
+use crate::{
+    cache::{
+        source::{failure::Failure, lister_watcher::At, paging::PageSize, snapshot::Listed},
+        state::{
+            query::{Fresh, Query},
+            resource::ResourceCache,
+        },
+    },
+    object::{Rv, Snapshot},
+};
+
+/// A fresh snapshot that is not older than `oldest`, recorded as handed out. The flag tells
+/// whether a watch from it will be accepted, which is so unless the cluster stands still.
+///
+/// With `page`, it is only the first page if upstream allows that.
+pub async fn list(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    oldest: Rv,
+    page: Option<PageSize>,
+) -> Result<(Fresh, bool), Failure> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline + PATIENCE {
+        let fresh = read_shared(cache, query, page).await?;
+        let Fresh {
+            listed, generation, ..
+        } = &fresh;
+        let Some(rv) = listed.rv() else {
+            return Ok((fresh, false));
+        };
+        let is_patient = Instant::now() < deadline;
+        if rv < oldest {
+            // Upstream waits a moment for that revision, and words the refusal.
+            revision::any_first_page(query, generation, At::NotOlderThan(oldest)).await?;
+        } else if let Some(watchable) =
+            cache.record_list(query, generation, &listed.snapshot, is_patient)
+        {
+            return Ok((fresh, watchable));
+        } else if is_patient && rv < cache.oldest_resumable_rv(query) {
+            revision::await_resumable(cache, query, deadline).await?;
+            continue;
+        }
+        sleep(REVISION_POLL / 10).await;
+    }
+    Err(unsteady())
+}
+
+pub fn unsteady() -> Failure {
+    Failure::try_again("no steady snapshot could be read, as the set kept changing")
+}
+
+/// Shares a read with the query's other lists, or with all the queries of a wider feed if many of
+/// them read at once. Cached reads always take the wider one, which can settle that feed's writes.
+async fn read_shared(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    page: Option<PageSize>,
+) -> Result<Fresh, Failure> {
+    let read_alone = || upstream_list::latest(cache, query, page);
+    let wider = cache
+        .feed_of(query)
+        .filter(|feed| feed.query.id != query.id);
+    let Some((narrowing, feed)) = wider.and_then(|feed| Some((feed.narrowing(query)?, feed)))
+    else {
+        return read_alone().await;
+    };
+    if let Ok(_alone) = feed.narrow_reads.try_acquire()
+        && !cache.context.rules.cached_reads
+    {
+        return read_alone().await;
+    }
+    let Ok(wide) = upstream_list::latest(cache, &feed.query, None).await else {
+        return read_alone().await;
+    };
+    cache.compare_with_feed(&feed.query, &wide);
+    let Listed {
+        snapshot,
+        codec,
+        versioning,
+        was_behind,
+        ..
+    } = &*wide.listed;
+    let objects = snapshot.objects.iter().filter(|it| narrowing.selects(it));
+    let listed = Listed {
+        snapshot: Snapshot {
+            objects: objects.cloned().collect(),
+            ..*snapshot
+        },
+        versioning: *versioning,
+        was_behind: *was_behind,
+        ..Listed::empty(&query.reader, codec.clone(), None)
+    };
+    Ok(Fresh {
+        listed: narrowing.cut_list(listed, Some(&cache.context.evictor))?,
+        ..wide
+    })
+}
