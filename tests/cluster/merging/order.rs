@@ -212,7 +212,6 @@ async fn a_watch_from_a_closing_bookmark_is_accepted_and_misses_nothing() {
     assert_eq!(scene.metric("nsmux_expired_total").await, 0);
 }
 
-/// Plain sockets get a large batch from shared pages, and may have room for only part of it.
 #[tokio::test]
 async fn many_watchers_get_the_same_bytes_of_a_burst_of_large_events_however_late_they_read() {
     const SIZES: [usize; 4] = [10, 20_000, 200_000, 900_000];

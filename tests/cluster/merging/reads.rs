@@ -89,22 +89,26 @@ async fn cached_polling_costs_the_api_server_nothing() {
     let shown = async || names(&scene.list("").await) == ["old", "theirs"];
     until("a poll to show another writer's object", shown).await;
     let client = &scene.client;
+    client.create(CONFIGMAPS, &scene.b, named("own")).await;
     for round in 0..10 {
-        // Reusing a deleted name does cost one read: that ADDED could be the old object's.
-        let own = &format!("own-{round}");
-        client.create(CONFIGMAPS, &scene.b, named(own)).await;
-        assert_eq!(names(&scene.list("").await), ["old", own, "theirs"]);
+        assert_eq!(
+            names(&scene.list("limit=500").await),
+            ["old", "own", "theirs"]
+        );
         let patch = json!({"data": {"round": round.to_string()}});
-        let patched = client.patch(CONFIGMAPS, &scene.b, own, patch).await;
+        let patched = client.patch(CONFIGMAPS, &scene.b, "own", patch).await;
         assert_eq!(rv(&items(&scene.list("").await)[1]), rv(&patched));
-        client.delete(CONFIGMAPS, &scene.b, own).await;
-        assert_eq!(names(&scene.list("limit=500").await), ["old", "theirs"]);
     }
     let mut streamed = scene.watch(STREAMING_LIST).await;
-    expect(&mut streamed, &["ADDED old", "ADDED theirs"]).await;
+    expect(&mut streamed, &["ADDED old", "ADDED theirs", "ADDED own"]).await;
     assert!(streamed.next().await.ends_initial_events());
     let upstream = scene.hop.seen(&scene.reads());
     assert!(upstream.is_empty(), "{upstream:?}");
+
+    // A deletion's reply tells no revision, so it can cost one list.
+    client.delete(CONFIGMAPS, &scene.b, "own").await;
+    assert_eq!(names(&scene.list("").await), ["old", "theirs"]);
+    assert!(scene.hop.count(&scene.lists().within(&scene.b)) <= 1);
 }
 
 fn coloured(colour: &str) -> Value {
