@@ -112,7 +112,8 @@ pub fn shorten(cli: Command) -> Command {
 impl ShortHelp {
     fn filter(&self, arg: Arg) -> Arg {
         let left_out = (self.flags.zip(arg.get_long())).is_some_and(|(all, it)| !all.contains(&it));
-        arg.hide_short_help(left_out)
+        let is_hidden = left_out || arg.is_hide_short_help_set();
+        arg.hide_short_help(is_hidden)
     }
 }
 

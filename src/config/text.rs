@@ -1,8 +1,7 @@
 //! Text as editors and shells save it.
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
-
 use anyhow::anyhow;
+use encoding_rs::UTF_8;
 use serde_json::Value;
 
 use crate::yaml::{self, Budget};
@@ -11,27 +10,35 @@ use crate::yaml::{self, Budget};
 pub fn document(bytes: &[u8]) -> anyhow::Result<Value> {
     let text = decode(bytes).map_err(anyhow::Error::msg)?;
     let first = yaml::read(&text, &mut Budget::default()).into_iter().next();
-    let value = first.map_or(Ok(Value::Null), |document| document?.root.to_json());
+    first.map_or(Ok(Value::Null), meaning)
+}
+
+/// As [`document`], for all that are not empty.
+pub fn documents(bytes: &[u8]) -> anyhow::Result<Vec<Value>> {
+    let text = decode(bytes).map_err(anyhow::Error::msg)?;
+    let all = yaml::read(&text, &mut Budget::default());
+    all.into_iter().map(meaning).collect()
+}
+
+fn meaning(document: Result<yaml::Document, yaml::Error>) -> anyhow::Result<Value> {
+    let value = document.and_then(|document| document.root.to_json());
     value.map_err(|error| anyhow!("it is malformed at line {}: {}", error.line, error.message))
 }
 
-/// Decodes UTF-8 or UTF-16, drops a byte-order mark, and ends every line with `\n`.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, and ends every line with `\n`.
 ///
 /// Bytes that are not valid become U+FFFD. That does no harm in a comment, and fits no name.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    // A byte-order mark overrides this. Without one, YAML 1.2 (section 5.2) goes by the first NUL.
-    let unmarked = match bytes {
-        [_, 0, ..] => UTF_16LE,
-        [0, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    let (text, ..) = unmarked.decode(bytes);
+    let (text, ..) = UTF_8.decode(bytes);
     // A YAML parser takes NUL for the end, and would silently drop what follows.
     if text.contains('\0') {
-        return Err("this is not UTF-8 or UTF-16 text: it holds NUL bytes".into());
+        return Err(
+            "it holds NUL bytes, as UTF-16 without a byte-order mark does; save it as UTF-8".into(),
+        );
     }
-    // Old Windows tools end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
+    if text.contains('\x1a') {
+        return Err("it holds the control character Ctrl-Z (0x1A); remove that".into());
+    }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

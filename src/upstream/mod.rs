@@ -36,7 +36,7 @@ pub use self::{
     body::{Body, BoxError, Holding, boxed, empty, full, read},
     discovery::Discovery,
     error::SendError,
-    kubeconfig::{Context, OWN_EXTENSION},
+    kubeconfig::{Context, Names, OWN_EXTENSION},
     login::finish_saving_login,
     multiplexed::HOP_HEADERS,
     pace::Turn,
@@ -125,6 +125,34 @@ impl Upstream {
         self.0.source.whereabouts()
     }
 
+    /// A digest of the server and the user, as they were at the start. It reveals no secret.
+    ///
+    /// It differs whenever either may differ, and outlasts a renewal of the same user's
+    /// credentials. The cluster's CAs are not part of it, since they rotate.
+    #[expect(dead_code, reason = "the state folder is about to use it")]
+    pub fn identity(&self) -> &str {
+        &self.0.login.fingerprint
+    }
+
+    /// Whether flags such as `--user` make the context's name mean another server or user than it
+    /// does in the kubeconfig.
+    pub fn is_overridden(&self) -> bool {
+        self.0.source.options.overrides.changes_server_or_user()
+    }
+
+    /// The names in the user's kubeconfigs, now and at the start: in those that were loaded, and in
+    /// those that kubectl would load. Files that nsmux wrote do not count. It reads the files.
+    #[expect(dead_code, reason = "the state folder is about to use it")]
+    pub fn names_in_use(&self) -> Names {
+        self.0.source.names_in_use()
+    }
+
+    /// Whether the kubeconfig says that its server is an nsmux.
+    #[expect(dead_code, reason = "the state folder is about to use it")]
+    pub fn is_written_by_nsmux(&self) -> bool {
+        self.0.source.cluster.written_by_nsmux
+    }
+
     /// The namespaces of all of the kubeconfig's contexts for this cluster.
     pub fn context_namespaces(&self) -> &BTreeSet<String> {
         &self.0.source.context_namespaces
@@ -158,8 +186,9 @@ impl Upstream {
 
     /// The token written in the kubeconfig, if that is what nsmux presents now.
     pub fn inline_token(&self) -> Option<String> {
-        let user = &self.0.login.latest().user;
-        user.token.clone().filter(|_| user.token_file.is_none())
+        let session = self.0.login.latest();
+        let inline = session.user.token.clone();
+        inline.filter(|token| session.bearer_token() == Some(token))
     }
 
     /// Takes up a new login, which otherwise waits for the next request.

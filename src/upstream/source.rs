@@ -6,13 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use clap::Args;
+use kube_client::config;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    kubeconfig::{Cluster, Context, Kubeconfig, User, unusable},
-    tls::{Pem, Trust},
+    kubeconfig::{Cluster, Context, Kubeconfig, KubectlFlag, Names, Overrides, User, unusable},
     token,
 };
 
@@ -23,18 +23,42 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 #[command(next_help_heading = "API server")]
 pub struct Options {
     /// The kubeconfig to use [default: KUBECONFIG, then ~/.kube/config, then the pod's service account]
-    #[arg(long, env = "NSMUX_KUBECONFIG", value_name = "FILE")]
+    #[arg(
+        long,
+        env = "NSMUX_KUBECONFIG",
+        value_name = "FILE",
+        overrides_with = "kubeconfig"
+    )]
     pub kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig context to use [default: the current one]
-    #[arg(long, env = "NSMUX_CONTEXT", value_name = "NAME")]
+    #[arg(
+        long,
+        env = "NSMUX_CONTEXT",
+        value_name = "NAME",
+        overrides_with = "context"
+    )]
     pub context: Option<String>,
+
+    /// The kuberc whose policy on credential plugins applies [default: KUBERC, then ~/.kube/kuberc]
+    #[arg(long, env = "NSMUX_KUBERC", value_name = "FILE", like_kubectl())]
+    pub kuberc: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub overrides: Box<Overrides>,
 }
 
 impl Options {
     /// Without a login or a request.
     pub fn whereabouts(&self) -> anyhow::Result<Whereabouts> {
-        Ok(Source::load(self)?.whereabouts())
+        let source = Source::load(self)?;
+        ensure!(
+            !source.cluster.written_by_nsmux,
+            "{} leads to an nsmux, as inside `nsmux run`: run this command outside it, \
+             or pass the cluster's own --kubeconfig",
+            source.origin
+        );
+        Ok(source.whereabouts())
     }
 }
 
@@ -49,6 +73,8 @@ pub struct Whereabouts {
 }
 
 pub struct Source {
+    /// With the context that was chosen at the start.
+    pub options: Options,
     /// The files that may change: none in a pod, or if one is a pipe, as from `<(...)`.
     pub files: Vec<PathBuf>,
     /// Where the settings came from, for messages.
@@ -61,6 +87,8 @@ pub struct Source {
     pub user: User,
     /// The namespaces of the kubeconfig's contexts for this cluster.
     pub context_namespaces: BTreeSet<String>,
+    /// As at the start.
+    names: Names,
 }
 
 impl Source {
@@ -72,54 +100,68 @@ impl Source {
                 vec![file.clone()]
             }
             (None, Some(list)) => env::split_paths(list).collect(),
-            (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+            (None, None) => Vec::from_iter(default_file()),
         };
         files.retain(|file| file.exists());
         let kubeconfig = Kubeconfig::read(&files)?;
         let name = options.context.as_deref().filter(|name| !name.is_empty());
 
-        let is_unchosen = options.kubeconfig.is_none() && name.is_none();
-        if is_unchosen
-            && kubeconfig.is_empty()
-            && let Ok(host) = env::var("KUBERNETES_SERVICE_HOST")
-        {
-            return Self::from_pod(&host).context("cannot use the pod's service account");
+        let flags = &options.overrides;
+        let is_unchosen = options.kubeconfig.is_none()
+            && name.is_none()
+            && flags.cluster().or(flags.user()).is_none()
+            && !flags.has_server();
+        if is_unchosen && kubeconfig.is_empty() && env::var("KUBERNETES_SERVICE_HOST").is_ok() {
+            return Self::from_pod(options).context("cannot use the pod's service account");
         }
         match (files.is_empty(), listed, name) {
-            (false, ..) => Self::from_files(files, &kubeconfig, name),
+            (false, ..) => Self::from_files(files, &kubeconfig, name, options),
+            (_, _, None) if flags.has_server() => {
+                Self::from_files(files, &kubeconfig, name, options)
+            }
             (_, Some(list), _) => bail!(
                 "KUBECONFIG names {}, which does not exist: unset it or pass --kubeconfig",
                 list.display()
             ),
             (_, _, Some(name)) => bail!("--context {name} needs a kubeconfig, and none was found"),
+            _ if !is_unchosen => {
+                bail!("--cluster and --user need a kubeconfig, and none was found")
+            }
             _ => bail!(
                 "no kubeconfig was found and this is not a pod: pass --kubeconfig or set KUBECONFIG"
             ),
         }
     }
 
-    fn from_pod(host: &str) -> anyhow::Result<Self> {
-        let port = env::var("KUBERNETES_SERVICE_PORT").context("KUBERNETES_SERVICE_PORT")?;
-        let server = match host.contains(':') {
-            true => format!("https://[{host}]:{port}"),
-            false => format!("https://{host}:{port}"),
+    fn from_pod(options: &Options) -> anyhow::Result<Self> {
+        use config::InClusterError::{ReadCertificateBundle, ReadDefaultNamespace};
+        let pod = config::Config::incluster().map_err(|error| match error {
+            ReadDefaultNamespace(_) | ReadCertificateBundle(_) => {
+                anyhow!("is its token mounted at {SERVICE_ACCOUNT}? {error}")
+            }
+            _ => anyhow!("{error}"),
+        })?;
+        let mut cluster = config::Cluster {
+            server: Some(pod.cluster_url.to_string()),
+            certificate_authority: (pod.root_cert_file).map(|file| file.to_string_lossy().into()),
+            ..Default::default()
         };
-        let folder = Path::new(SERVICE_ACCOUNT);
-        let namespace = fs::read_to_string(folder.join("namespace"))
-            .with_context(|| format!("is its token mounted at {SERVICE_ACCOUNT}?"))?;
-        let trust = Trust::Only(Pem::File(folder.join("ca.crt")));
+        let (flags, mut user) = (&options.overrides, pod.auth_info);
+        if flags.has_credentials() {
+            user.token_file = None;
+        }
+        flags.apply_to_cluster(&mut cluster)?;
+        flags.apply_to_user(&mut user)?;
         Ok(Self {
+            options: options.clone(),
             files: Vec::new(),
             origin: "the pod's service account".into(),
             context: None,
-            namespace: namespace.trim().into(),
-            cluster: Cluster::new(server.trim_end_matches(":443"), trust)
-                .context("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT")?,
-            user: User {
-                token_file: Some(folder.join("token")),
-                ..User::default()
-            },
+            namespace: pod.default_namespace.trim().into(),
+            cluster: Cluster::from_fields(cluster, Path::new(""))?,
+            user: User::from_fields(user, Path::new(""))?,
             context_namespaces: BTreeSet::new(),
+            names: Names::default(),
         })
     }
 
@@ -127,25 +169,36 @@ impl Source {
         files: Vec<PathBuf>,
         kubeconfig: &Kubeconfig,
         name: Option<&str>,
+        options: &Options,
     ) -> anyhow::Result<Self> {
         let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-        let origin = format!("kubeconfig {}", names.join(":"));
-        let Some(name) = name.or(kubeconfig.current_context.as_deref()) else {
-            bail!("cannot use {origin}: it has no current context; pass --context");
+        let origin = match files.is_empty() {
+            true => "the flags".into(),
+            false => format!("kubeconfig {}", names.join(":")),
         };
-        let Some(context) = kubeconfig.context(name).transpose()? else {
-            let known = kubeconfig.context_names();
-            bail!("cannot use {origin}: it has no context {name:?}, only {known:?}");
-        };
-        let cluster = kubeconfig.cluster(&context)?;
-        let given = kubeconfig.user(&context)?;
+        let (name, flags) = (
+            name.or(kubeconfig.current_context.as_deref()),
+            &options.overrides,
+        );
+        let context = kubeconfig.context(name, flags);
+        let context = context.with_context(|| format!("cannot use {origin}"))?;
+        let cluster = kubeconfig.cluster(&context, flags)?;
+        let given = kubeconfig.user(&context, flags)?;
         let user = presented(&given, &cluster);
         if user != given {
             let server = &cluster.base;
             tracing::warn!("{server} is not https://, so like kubectl nsmux sends no credentials");
         }
+        let mut names = Names::default();
+        if !kubeconfig.is_written_by_nsmux() {
+            names.add(kubeconfig);
+        }
         let can_change = files.iter().all(|file| file.is_file());
         Ok(Self {
+            options: Options {
+                context: name.map(Into::into),
+                ..options.clone()
+            },
             files: if can_change { files } else { Vec::new() },
             origin,
             namespace: context.namespace.as_deref().unwrap_or("default").into(),
@@ -153,6 +206,7 @@ impl Source {
             context: Some(context),
             cluster,
             user,
+            names,
         })
     }
 
@@ -160,7 +214,11 @@ impl Source {
         let (context, user) = (self.context.as_ref(), &self.user);
         let account = || token::subject(fs::read_to_string(user.token_file.as_ref()?).ok()?.trim());
         let name = context.map_or_else(account, |context| context.user.clone());
-        let name = name.unwrap_or_else(|| "nobody".into());
+        let name = match (name, self.options.overrides.has_credentials()) {
+            (Some(name), true) => format!("{name} (with credentials from flags)"),
+            (None, true) => "the user in the flags".into(),
+            (name, false) => name.unwrap_or_else(|| "nobody".into()),
+        };
         Whereabouts {
             context: context.map(|context| context.name.clone()),
             cluster: context
@@ -177,6 +235,25 @@ impl Source {
         }
     }
 
+    /// See [`super::Upstream::names_in_use`].
+    pub fn names_in_use(&self) -> Names {
+        let mut names = self.names.clone();
+        if self.context.is_none() {
+            return names;
+        }
+        let listed = env::var_os("KUBECONFIG").unwrap_or_default();
+        let others = env::split_paths(&listed).chain(default_file());
+        // A pipe would block, or has been read already.
+        let files = (self.files.iter().cloned().chain(others)).filter(|file| file.is_file());
+        for file in BTreeSet::from_iter(files) {
+            match Kubeconfig::read(&[file]) {
+                Ok(kubeconfig) if !kubeconfig.is_written_by_nsmux() => names.add(&kubeconfig),
+                _ => {}
+            }
+        }
+        names
+    }
+
     /// The user as the files have it now. Credentials that are meant for another cluster or
     /// another identity are an error.
     pub fn reread_user(&self) -> anyhow::Result<User> {
@@ -184,18 +261,23 @@ impl Source {
             return Ok(self.user.clone());
         };
         let (kubeconfig, name) = (Kubeconfig::read(&self.files)?, &first.name);
-        let context = kubeconfig.context(name).transpose()?;
-        let context = context.with_context(|| format!("context {name:?} is gone"))?;
-        let cluster = kubeconfig.cluster(&context)?;
-        let user = presented(&kubeconfig.user(&context)?, &cluster);
+        let (chosen, flags) = (self.options.context.as_deref(), &self.options.overrides);
+        let context = kubeconfig.context(chosen, flags);
+        let context = context.with_context(|| format!("context {name:?} is gone or unusable"))?;
+        let cluster = kubeconfig.cluster(&context, flags)?;
+        let user = presented(&kubeconfig.user(&context, flags)?, &cluster);
         ensure!(
-            (&cluster.base, &cluster.trust) == (&self.cluster.base, &self.cluster.trust)
+            cluster.is_reached_like(&self.cluster)
                 && context.user == first.user
-                && user.impersonation == self.user.impersonation,
+                && user.asks_for_the_same(&self.user),
             "context {name:?} now has another cluster or user; restart nsmux to follow it"
         );
         Ok(user)
     }
+}
+
+fn default_file() -> Option<PathBuf> {
+    Some(env::home_dir()?.join(".kube/config"))
 }
 
 fn presented(user: &User, cluster: &Cluster) -> User {

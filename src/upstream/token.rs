@@ -12,6 +12,10 @@ pub fn subject(token: &str) -> Option<String> {
     Some(claim(token, "sub")?.as_str()?.into())
 }
 
+pub fn issuer(token: &str) -> Option<String> {
+    Some(claim(token, "iss")?.as_str()?.into())
+}
+
 fn claim(token: &str, name: &str) -> Option<Value> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?);
     let claims: Value = serde_json::from_slice(&claims.ok()?).ok()?;

@@ -50,6 +50,15 @@ fn a_config_reads_the_same_however_it_is_saved() {
 }
 
 #[test]
+fn a_config_that_is_not_plain_text_is_refused_with_the_cause() {
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let unmarked = utf16(TWO_SETS, unit);
+        assert_refused(config(unmarked), "UTF-16 without a byte-order mark");
+    }
+    assert_refused(config(format!("{TWO_SETS}\x1a")), "Ctrl-Z");
+}
+
+#[test]
 fn names_that_look_like_numbers_or_booleans_keep_their_spelling() {
     let text = "defaultSet: 010\nsets: {010: {namespaces: [007, 1e3, 0x1f, no, true, 2024-01-01, 'null']}}";
     assert_eq!(

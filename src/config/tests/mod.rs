@@ -98,9 +98,6 @@ fn savings(text: &str) -> Vec<Vec<u8>> {
         [b"# caf\xe9\n", text.as_bytes()].concat(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
-        utf16(text, u16::to_be_bytes),
-        format!("{crlf}\x1a").into(),
         crlf.into(),
         marked.into(),
     ]

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use http::{Uri, uri::Scheme};
+use kube_client::config;
 use serde_json::Value;
 
-use super::field::Field;
+use super::decode::{pem, resolve};
 use crate::upstream::{proxy, tls::Trust};
 
 /// Names the cluster extension that marks a kubeconfig as written by nsmux.
@@ -46,7 +47,7 @@ impl Cluster {
             is_sound.then_some((url, scheme, host))
         });
         let (url, scheme, host) = parts.context("it must be a URL such as https://HOST:6443")?;
-        let prefix = super::field::resolve(Path::new("/"), url.path().trim_start_matches('/'));
+        let prefix = resolve(Path::new("/"), url.path().trim_start_matches('/'));
         let prefix = prefix.to_string_lossy();
         Ok(Self {
             server: server.into(),
@@ -61,11 +62,17 @@ impl Cluster {
         })
     }
 
-    pub(super) fn read(field: &Field, folder: &Path) -> anyhow::Result<Self> {
-        let server = field.required("server")?;
-        let mut cluster = Self::new(server, Trust::System).context("server")?;
-        let authority = field.pem("certificate-authority", folder)?;
-        cluster.trust = match (authority, field.flag("insecure-skip-tls-verify")?) {
+    /// Relative paths start at `folder`.
+    pub fn from_fields(fields: config::Cluster, folder: &Path) -> anyhow::Result<Self> {
+        let server = fields.server.context("server is missing")?;
+        let mut cluster = Self::new(&server, Trust::System).context("server")?;
+        let authority = pem(
+            "certificate-authority",
+            fields.certificate_authority.as_deref(),
+            fields.certificate_authority_data.as_deref(),
+            folder,
+        )?;
+        cluster.trust = match (authority, fields.insecure_skip_tls_verify == Some(true)) {
             _ if !cluster.is_tls() => Trust::Anyone,
             (None, false) => Trust::System,
             (None, true) => Trust::Anyone,
@@ -74,23 +81,29 @@ impl Cluster {
                 "it has both a certificate-authority and insecure-skip-tls-verify; remove one"
             ),
         };
-        cluster.server_name = field.text("tls-server-name")?.map(Into::into);
-        cluster.proxy_url = field.text("proxy-url")?.map(Into::into);
+        cluster.server_name = fields.tls_server_name;
+        cluster.proxy_url = fields.proxy_url;
         ensure!(
             cluster.proxy_url.as_deref().is_none_or(proxy::is_url),
             "proxy-url must begin with http://, https:// or socks5://"
         );
-        cluster.disable_compression = field.flag("disable-compression")?;
-        for extension in field.list("extensions")? {
-            match extension.text("name")? {
-                Some(OWN_EXTENSION) => cluster.written_by_nsmux = true,
-                Some(PLUGIN_EXTENSION) => {
-                    cluster.plugin_config = extension.get("extension")?.value.clone();
-                }
-                _ => {}
-            }
-        }
+        cluster.disable_compression = fields.disable_compression == Some(true);
         Ok(cluster)
+    }
+
+    /// From the entry as it is written, since a plugin is to get its part unchanged.
+    pub(super) fn with_extensions_of(mut self, entry: &Value) -> Self {
+        self.written_by_nsmux = extension(entry, OWN_EXTENSION).is_some();
+        self.plugin_config = extension(entry, PLUGIN_EXTENSION)
+            .cloned()
+            .unwrap_or_default();
+        self
+    }
+
+    /// Behind another proxy or another name, the same address may be another cluster.
+    pub fn is_reached_like(&self, other: &Self) -> bool {
+        (&self.base, &self.trust) == (&other.base, &other.trust)
+            && (&self.server_name, &self.proxy_url) == (&other.server_name, &other.proxy_url)
     }
 
     pub fn is_tls(&self) -> bool {
@@ -104,4 +117,11 @@ impl Cluster {
         let given = percent_encoding::percent_decode_str(given).decode_utf8_lossy();
         Some(format!("{given}{colon}"))
     }
+}
+
+/// The content of a cluster's extension.
+pub(super) fn extension<'a>(entry: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut extensions = entry.get("extensions")?.as_array()?.iter();
+    let named = extensions.find(|item| item.get("name").is_some_and(|it| it == name))?;
+    Some(named.get("extension").unwrap_or(&Value::Null))
 }

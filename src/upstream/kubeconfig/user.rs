@@ -1,12 +1,18 @@
 //! A kubeconfig's `user`. None of it is `Debug`, since it holds secrets.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use kube_client::config::{AuthInfo, AuthProviderConfig, ExecConfig, ExecInteractiveMode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::ExposeSecret;
 
-use super::field::{Field, resolve};
+use super::decode::{base64, pem, resolve};
 use crate::upstream::tls::{Pem, Trust};
 
 const PLUGIN_V1: &str = "client.authentication.k8s.io/v1";
@@ -37,16 +43,9 @@ pub struct Plugin {
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     pub api_version: &'static str,
-    pub interactive: Interactive,
+    pub interactive: ExecInteractiveMode,
     pub install_hint: Option<String>,
     pub wants_cluster: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Interactive {
-    Never,
-    IfAvailable,
-    Always,
 }
 
 #[derive(Clone, PartialEq)]
@@ -60,13 +59,14 @@ pub struct Oidc {
 }
 
 impl User {
-    pub(super) fn read(field: &Field, folder: &Path) -> anyhow::Result<Self> {
+    /// Relative paths start at `folder`.
+    pub fn from_fields(fields: AuthInfo, folder: &Path) -> anyhow::Result<Self> {
         // A YAML block ends with a newline, which no header can hold.
-        let token = field.text("token")?.map(str::trim);
+        let token = fields.token.as_ref().map(|it| it.expose_secret().trim());
         let mut user = Self {
             token: token.filter(|token| !token.is_empty()).map(Into::into),
-            token_file: field.text("tokenFile")?.map(|path| resolve(folder, path)),
-            impersonation: impersonation(field)?,
+            token_file: (fields.token_file.as_ref()).map(|path| resolve(folder, path)),
+            impersonation: impersonation(&fields)?,
             ..Self::default()
         };
         ensure!(
@@ -74,32 +74,49 @@ impl User {
             "token holds more than one line"
         );
         let has_token = user.token.is_some() || user.token_file.is_some();
-        let (name, password) = (field.text("username")?, field.text("password")?);
+        let password = fields.password.as_ref().map(ExposeSecret::expose_secret);
         ensure!(
-            !has_token || name.or(password).is_none(),
+            !has_token || fields.username.as_deref().or(password).is_none(),
             "it has both a token and a username or password; remove one"
         );
-        user.basic = name.map(|name| format!("{name}:{}", password.unwrap_or_default()));
-        if let Some(certificate) = field.pem("client-certificate", folder)? {
-            let key = field.pem("client-key", folder)?;
+        user.basic = (fields.username).map(|name| format!("{name}:{}", password.unwrap_or("")));
+        let (file, data) = (fields.client_certificate, fields.client_certificate_data);
+        if let Some(chain) = pem(
+            "client-certificate",
+            file.as_deref(),
+            data.as_deref(),
+            folder,
+        )? {
+            let data = fields.client_key_data.as_ref().map(|it| it.expose_secret());
+            let key = pem("client-key", fields.client_key.as_deref(), data, folder)?;
             let key = key.context("it has a client-certificate and no client-key")?;
-            user.certificate = Some((certificate, key));
+            user.certificate = Some((chain, key));
         }
 
         let has_header = has_token || user.basic.is_some();
-        let (exec, provider) = (field.get("exec")?, field.get("auth-provider")?);
-        ensure!(
-            !(exec.is_given() && provider.is_given()),
-            "it has both exec and auth-provider; remove one"
-        );
-        if exec.is_given() {
-            let plugin = Plugin::read(&exec, folder)?;
-            user.plugin = (!has_header && user.certificate.is_none()).then_some(plugin);
-        }
-        if provider.is_given() {
-            user.oidc = Some(Oidc::read(&provider)?).filter(|_| !has_header);
+        match (fields.exec, fields.auth_provider) {
+            (Some(_), Some(_)) => bail!("it has both exec and auth-provider; remove one"),
+            (Some(exec), None) => {
+                let plugin = Plugin::from_fields(exec, folder)?;
+                user.plugin = (!has_header && user.certificate.is_none()).then_some(plugin);
+            }
+            (None, Some(provider)) => {
+                user.oidc = Some(Oidc::from_fields(provider)?).filter(|_| !has_header);
+            }
+            (None, None) => {}
         }
         Ok(user)
+    }
+
+    /// Whether a plugin or an OIDC issuer gives its credentials.
+    pub fn is_issued(&self) -> bool {
+        self.plugin.is_some() || self.oidc.is_some()
+    }
+
+    /// Whether the two entries ask for the same user, whatever credentials they hold.
+    pub fn asks_for_the_same(&self, other: &Self) -> bool {
+        let login = |user: &Self| user.plugin.clone().map(|it| (it.command, it.args, it.env));
+        self.impersonation == other.impersonation && login(self) == login(other)
     }
 
     /// What is left when there is no TLS to protect credentials.
@@ -112,18 +129,18 @@ impl User {
     }
 }
 
-fn impersonation(field: &Field) -> anyhow::Result<HeaderMap> {
-    let mut given = vec![
-        ("user".into(), Vec::from_iter(field.text("as")?)),
-        ("uid".into(), Vec::from_iter(field.text("as-uid")?)),
-        ("group".into(), field.texts("as-groups")?),
+fn impersonation(fields: &AuthInfo) -> anyhow::Result<HeaderMap> {
+    let mut given: Vec<(String, &[String])> = vec![
+        ("user".into(), fields.impersonate.as_slice()),
+        ("uid".into(), fields.impersonate_uid.as_slice()),
+        (
+            "group".into(),
+            fields.impersonate_groups.as_deref().unwrap_or(&[]),
+        ),
     ];
-    let extra = field.get("as-user-extra")?;
-    // Refuses anything but a mapping.
-    extra.get("")?;
-    for key in extra.value.as_object().iter().flat_map(|map| map.keys()) {
+    for (key, values) in fields.impersonate_user_extra.iter().flatten() {
         let escaped = utf8_percent_encode(key, NOT_IN_HEADER_NAMES);
-        given.push((format!("extra-{escaped}"), extra.texts(key)?));
+        given.push((format!("extra-{escaped}"), values));
     }
     let mut headers = HeaderMap::new();
     for (name, values) in given {
@@ -142,58 +159,72 @@ fn impersonation(field: &Field) -> anyhow::Result<HeaderMap> {
 }
 
 impl Plugin {
-    fn read(field: &Field, folder: &Path) -> anyhow::Result<Self> {
-        let command = field.required("command")?;
-        let api_version = match field.text("apiVersion")? {
+    fn from_fields(exec: ExecConfig, folder: &Path) -> anyhow::Result<Self> {
+        let command = exec.command.context("exec.command is missing")?;
+        let api_version = match exec.api_version.as_deref() {
             Some(PLUGIN_V1) => PLUGIN_V1,
             Some(PLUGIN_V1BETA1) => PLUGIN_V1BETA1,
             _ => bail!("exec.apiVersion must be {PLUGIN_V1} or {PLUGIN_V1BETA1}"),
         };
-        let variable = |item: Field| {
-            let value = item.text("value")?.unwrap_or_default();
-            anyhow::Ok((item.required("name")?.into(), value.into()))
-        };
-        let env = field.list("env")?.into_iter().map(variable);
+        let env = exec.env.into_iter().flatten().map(|mut item| {
+            let name = item
+                .remove("name")
+                .context("an entry of exec.env has no name")?;
+            anyhow::Ok((name, item.remove("value").unwrap_or_default()))
+        });
+        let default = (api_version == PLUGIN_V1BETA1).then_some(ExecInteractiveMode::IfAvailable);
         Ok(Self {
             command: match command.contains('/') {
-                true => resolve(folder, command),
+                true => resolve(folder, &command),
                 false => command.into(),
             },
-            args: field.texts("args")?.into_iter().map(Into::into).collect(),
+            args: exec.args.unwrap_or_default(),
             env: env.collect::<anyhow::Result<_>>()?,
             api_version,
-            interactive: match (field.text("interactiveMode")?, api_version) {
-                (Some("Never"), _) => Interactive::Never,
-                (Some("IfAvailable"), _) | (None, PLUGIN_V1BETA1) => Interactive::IfAvailable,
-                (Some("Always"), _) => Interactive::Always,
-                _ => bail!("exec.interactiveMode must be Never, IfAvailable or Always"),
-            },
-            install_hint: field.text("installHint")?.map(Into::into),
-            wants_cluster: field.flag("provideClusterInfo")?,
+            interactive: (exec.interactive_mode.or(default))
+                .context("exec.interactiveMode must be Never, IfAvailable or Always")?,
+            install_hint: exec.install_hint,
+            wants_cluster: exec.provide_cluster_info,
         })
     }
 }
 
+/// The program that a command names. Go searches its own PATH, not one that a plugin's `env` sets.
+pub fn locate(command: &Path) -> Option<PathBuf> {
+    if command.components().nth(1).is_some() {
+        return Some(command.into());
+    }
+    let is_program = |path: &PathBuf| {
+        (path.metadata()).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    env::split_paths(&env::var_os("PATH")?)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(command))
+        .find(is_program)
+}
+
 impl Oidc {
-    fn read(provider: &Field) -> anyhow::Result<Self> {
-        let name = provider.required("name")?;
+    fn from_fields(provider: AuthProviderConfig) -> anyhow::Result<Self> {
+        let name = provider.name;
         ensure!(
             name == "oidc",
             "auth-provider {name:?} is gone from kubectl too; use that cloud's exec plugin"
         );
-        let config = provider.get("config")?;
+        let given = |key: &str| provider.config.get(key).cloned();
+        let required =
+            |key| given(key).with_context(|| format!("auth-provider.config.{key} is missing"));
         // Unlike a cluster's, this CA may be given twice, and its path starts at the working folder.
-        let authority = match config.base64("idp-certificate-authority-data")? {
-            Some(data) => Some(Pem::Data(data)),
-            None => (config.text("idp-certificate-authority")?).map(|path| Pem::File(path.into())),
+        let authority = match given("idp-certificate-authority-data") {
+            Some(text) => Some(Pem::Data(base64("idp-certificate-authority-data", &text)?)),
+            None => given("idp-certificate-authority").map(|path| Pem::File(path.into())),
         };
         Ok(Self {
-            issuer: config.required("idp-issuer-url")?.into(),
+            issuer: required("idp-issuer-url")?,
             trust: authority.map_or(Trust::System, Trust::Only),
-            client_id: config.required("client-id")?.into(),
-            client_secret: config.text("client-secret")?.map(Into::into),
-            id_token: config.text("id-token")?.map(Into::into),
-            refresh_token: config.text("refresh-token")?.map(Into::into),
+            client_id: required("client-id")?,
+            client_secret: given("client-secret"),
+            id_token: given("id-token"),
+            refresh_token: given("refresh-token"),
         })
     }
 }

@@ -37,6 +37,11 @@ impl Credentials {
         })
     }
 
+    pub fn bearer_token(&self) -> Option<&str> {
+        let header = self.authorization.as_ref()?.as_bytes();
+        str::from_utf8(header).ok()?.strip_prefix("Bearer ")
+    }
+
     pub fn have_expired(&self) -> bool {
         self.expires.is_some_and(|end| end <= SystemTime::now())
     }

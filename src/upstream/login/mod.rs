@@ -1,6 +1,7 @@
 //! nsmux's own identity towards the API server, kept current.
 
 mod credentials;
+mod identity;
 mod oidc;
 mod plugin;
 
@@ -10,7 +11,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use http::HeaderValue;
 use parking_lot::Mutex;
 
@@ -30,6 +31,7 @@ const FILE_AGE: Duration = Duration::from_secs(1);
 const RENEWAL_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Login {
+    pub fingerprint: String,
     source: Arc<Source>,
     dialer: Arc<Dialer>,
     /// With the time when the files were last looked at.
@@ -47,6 +49,8 @@ pub struct Session {
 
 #[derive(Default)]
 struct Renewal {
+    /// Whose the first credentials were. All later ones must be the same user's.
+    holder: Option<String>,
     /// Of the kubeconfig's files, when they were last parsed.
     stamps: Vec<Option<(u64, u64, i64, i64)>>,
     /// When a refusal or a failure last led to one.
@@ -59,6 +63,10 @@ struct Renewal {
 impl Session {
     pub fn authorization(&self) -> Option<&HeaderValue> {
         self.credentials.authorization.as_ref()
+    }
+
+    pub fn bearer_token(&self) -> Option<&str> {
+        self.credentials.bearer_token()
     }
 
     pub fn has_certificate(&self) -> bool {
@@ -79,16 +87,22 @@ impl Login {
             dialer.clone(),
             dialer.tls(credentials.certificate.as_ref())?,
         );
+        let fingerprint = identity::fingerprint(&source, &credentials);
+        let renewal = Renewal {
+            holder: identity::holder(&credentials),
+            ..Renewal::default()
+        };
         let session = Session {
             user,
             credentials,
             pool,
         };
         Ok(Arc::new(Self {
+            fingerprint,
             source,
             dialer,
             session: Mutex::new((Arc::new(session), Instant::now())),
-            renewal: Default::default(),
+            renewal: renewal.into(),
         }))
     }
 
@@ -106,8 +120,7 @@ impl Login {
 
     /// Runs no plugin, which could open a browser while nobody is there.
     pub async fn follow_files(self: &Arc<Self>) {
-        let user = &self.latest().user;
-        if !self.source.files.is_empty() && user.plugin.is_none() && user.oidc.is_none() {
+        if !self.source.files.is_empty() && !self.latest().user.is_issued() {
             // A failure is logged.
             let _ = self.current().await;
         }
@@ -155,13 +168,12 @@ impl Login {
         }
         let user = renewal.changed_user(&self.source, is_refused);
         let user = user.filter(|user| *user != old.user);
-        let is_issued = old.user.plugin.is_some() || old.user.oidc.is_some();
         let is_due = match renewal.failure {
             Some(_) => !is_paused,
-            None => is_refused || !is_issued || old.credentials.have_expired(),
+            None => is_refused || !old.user.is_issued() || old.credentials.have_expired(),
         };
         if is_due || user.is_some() {
-            let outcome = self.succeed(&old, user).await;
+            let outcome = self.succeed(&old, user, &mut renewal).await;
             if is_refused || outcome.is_err() {
                 renewal.forced = Some(Instant::now());
             }
@@ -180,10 +192,18 @@ impl Login {
         }
     }
 
-    async fn succeed(&self, old: &Session, new_user: Option<User>) -> anyhow::Result<()> {
+    async fn succeed(
+        &self,
+        old: &Session,
+        new_user: Option<User>,
+        renewal: &mut Renewal,
+    ) -> anyhow::Result<()> {
         let is_new_login = new_user.is_some();
         let user = new_user.unwrap_or_else(|| old.user.clone());
         let outcome = obtain(&user, &self.source).await;
+        if let Ok(credentials) = &outcome {
+            renewal.check_holder(credentials)?;
+        }
         let credentials = outcome.as_ref().unwrap_or(&old.credentials).clone();
         // A certificate is bound to its connections; a token is not.
         let pool = match credentials.certificate == old.credentials.certificate {
@@ -206,6 +226,19 @@ impl Login {
 }
 
 impl Renewal {
+    /// Clients were let in as one user, and the cache holds what that user may read.
+    fn check_holder(&mut self, credentials: &Credentials) -> anyhow::Result<()> {
+        let Some(new) = identity::holder(credentials) else {
+            return Ok(());
+        };
+        let first = self.holder.get_or_insert_with(|| new.clone());
+        ensure!(
+            *first == new,
+            "nsmux began with {first}, and would now get {new}; restart nsmux to follow it"
+        );
+        Ok(())
+    }
+
     /// The user as the kubeconfig has it now, if that may have changed.
     fn changed_user(&mut self, source: &Source, is_refused: bool) -> Option<User> {
         let stamp =
@@ -229,7 +262,7 @@ async fn obtain(user: &User, source: &Source) -> anyhow::Result<Credentials> {
     let obtain = async {
         let mut credentials = Credentials::read(user)?;
         if let Some(plugin) = &user.plugin {
-            credentials = plugin::run(plugin, &source.cluster).await?;
+            credentials = plugin::run(plugin, source).await?;
         }
         if let Some(oidc) = &user.oidc {
             credentials = Credentials {

@@ -1,17 +1,15 @@
 //! Runs a kubeconfig's `exec` plugin, as client-go does.
 
 use std::{
-    env,
     io::{self, IsTerminal},
-    os::unix::fs::PermissionsExt,
-    path::PathBuf,
     process::Stdio,
     time::SystemTime,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use base64::prelude::*;
 use jiff::Timestamp;
+use kube_client::config::{ExecAuthCluster, ExecInteractiveMode};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, process::Command};
 
@@ -19,35 +17,76 @@ use super::credentials::{Credentials, bearer};
 use crate::{
     config::text,
     upstream::{
-        kubeconfig::{Cluster, Interactive, Plugin, field::Field},
+        kubeconfig::{Cluster, Plugin, decode::typed, kuberc, locate},
+        source::Source,
         tls::{ClientCertificate, Trust},
     },
 };
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
-pub async fn run(plugin: &Plugin, cluster: &Cluster) -> anyhow::Result<Credentials> {
-    let outcome = async { parse(&output(plugin, cluster).await?, plugin.api_version) };
+/// What a plugin is told in `KUBERNETES_EXEC_INFO`.
+#[derive(Serialize)]
+struct Spec {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<ClusterInfo>,
+    interactive: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct ClusterInfo {
+    #[serde(flatten)]
+    fields: ExecAuthCluster,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disable_compression: Option<bool>,
+}
+
+/// What a plugin prints. kube-client does not export its type for this.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ExecCredential {
+    api_version: String,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<String>,
+}
+
+pub async fn run(plugin: &Plugin, source: &Source) -> anyhow::Result<Credentials> {
+    let outcome = async {
+        // For each run, so that a new policy also binds an nsmux that is running.
+        kuberc::check(&plugin.command, source.options.kuberc.as_deref())?;
+        parse(&output(plugin, &source.cluster).await?, plugin.api_version)
+    };
     let name = plugin.command.display();
     (outcome.await).with_context(|| format!("the credential plugin {name}"))
 }
 
 async fn output(plugin: &Plugin, cluster: &Cluster) -> anyhow::Result<Vec<u8>> {
     // Piped input belongs to the command that nsmux runs.
-    let is_interactive = plugin.interactive != Interactive::Never && io::stdin().is_terminal();
+    let is_interactive =
+        plugin.interactive != ExecInteractiveMode::Never && io::stdin().is_terminal();
     ensure!(
-        is_interactive || plugin.interactive != Interactive::Always,
+        is_interactive || plugin.interactive != ExecInteractiveMode::Always,
         "its interactiveMode is Always, and standard input is not a terminal"
     );
     let info = json!({
         "kind": "ExecCredential",
         "apiVersion": plugin.api_version,
-        "spec": without_blanks(json!({
-            "cluster": plugin.wants_cluster.then(|| describe(cluster)).transpose()?,
-            "interactive": is_interactive,
-        })),
+        "spec": Spec {
+            cluster: plugin.wants_cluster.then(|| describe(cluster)).transpose()?,
+            interactive: is_interactive,
+        },
     });
-    let spawned = locate(plugin).and_then(|program| {
+    let program = locate(&plugin.command).ok_or(io::Error::from(io::ErrorKind::NotFound));
+    let spawned = program.and_then(|program| {
         Command::new(program)
             .args(&plugin.args)
             .envs(plugin.env.iter().cloned())
@@ -82,65 +121,38 @@ async fn output(plugin: &Plugin, cluster: &Cluster) -> anyhow::Result<Vec<u8>> {
     Ok(output)
 }
 
-/// Go searches its own PATH, not one that the plugin's `env` sets.
-fn locate(plugin: &Plugin) -> io::Result<PathBuf> {
-    if plugin.command.is_absolute() {
-        return Ok(plugin.command.clone());
-    }
-    let is_program = |path: &PathBuf| {
-        (path.metadata()).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(&plugin.command))
-        .find(is_program)
-        .ok_or(io::ErrorKind::NotFound.into())
-}
-
-fn describe(cluster: &Cluster) -> anyhow::Result<Value> {
-    let authority = match &cluster.trust {
-        Trust::Only(pem) => Some(BASE64_STANDARD.encode(pem.read()?)),
-        _ => None,
-    };
-    let mut described = without_blanks(json!({
-        "server": cluster.server,
-        "tls-server-name": cluster.server_name,
-        "insecure-skip-tls-verify": (cluster.trust == Trust::Anyone).then_some(true),
-        "certificate-authority-data": authority,
-        "proxy-url": cluster.proxy_url,
-        "disable-compression": cluster.disable_compression.then_some(true),
-    }));
-    if let Some(fields) = described.as_object_mut() {
-        fields.insert("config".into(), cluster.plugin_config.clone());
-    }
-    Ok(described)
-}
-
-fn without_blanks(mut object: Value) -> Value {
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    object
+fn describe(cluster: &Cluster) -> anyhow::Result<ClusterInfo> {
+    Ok(ClusterInfo {
+        fields: ExecAuthCluster {
+            server: Some(cluster.server.clone()),
+            insecure_skip_tls_verify: (cluster.trust == Trust::Anyone).then_some(true),
+            certificate_authority_data: match &cluster.trust {
+                Trust::Only(pem) => Some(pem.read()?),
+                _ => None,
+            },
+            proxy_url: cluster.proxy_url.clone(),
+            tls_server_name: cluster.server_name.clone(),
+            config: Some(cluster.plugin_config.clone()),
+        },
+        disable_compression: cluster.disable_compression.then_some(true),
+    })
 }
 
 /// No error quotes the output, which may hold a token.
 fn parse(output: &[u8], api_version: &str) -> anyhow::Result<Credentials> {
     let document = text::document(output).unwrap_or_default();
-    let root = Field::root(&document);
     ensure!(
-        matches!(root.text("kind"), Ok(Some("ExecCredential"))),
+        document.get("kind").and_then(Value::as_str) == Some("ExecCredential"),
         "it did not print an ExecCredential"
     );
+    let printed: ExecCredential = typed(&document)?;
     ensure!(
-        root.text("apiVersion")? == Some(api_version),
+        printed.api_version == api_version,
         "its ExecCredential is not of {api_version}, which exec.apiVersion asks for"
     );
-    let status = root.get("status")?;
-    let token = status.text("token")?;
-    let (chain, key) = (
-        status.text("clientCertificateData")?,
-        status.text("clientKeyData")?,
-    );
+    let status = printed.status;
+    let (chain, key) = (status.client_certificate_data, status.client_key_data);
+    let token = status.token.as_deref();
     let certificate = match (chain, key, token) {
         (Some(chain), Some(key), _) => {
             Some(ClientCertificate::parse(chain.as_ref(), key.as_ref())?)
@@ -148,9 +160,7 @@ fn parse(output: &[u8], api_version: &str) -> anyhow::Result<Credentials> {
         (None, None, Some(_)) => None,
         _ => bail!("its status needs a token, or both a certificate and a key"),
     };
-    let stated = status
-        .text("expirationTimestamp")?
-        .map(str::parse::<Timestamp>);
+    let stated = (status.expiration_timestamp).map(|text| text.parse::<Timestamp>());
     let stated = stated.transpose().context("status.expirationTimestamp")?;
     let ends = [
         stated.map(SystemTime::from),

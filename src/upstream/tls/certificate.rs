@@ -1,121 +1,212 @@
-//! The few fields of an X.509 certificate that Go checks and webpki does not show.
+//! What Go's `crypto/x509` asks of a certificate, and webpki does not.
+//!
+//! webpki takes only the name, key and name constraints of a root, ignores key usages and
+//! policies, and parses no more than it needs.
 
-use std::time::SystemTime;
+use x509_parser::{
+    der_parser::{asn1_rs::Tag, oid},
+    oid_registry::*,
+    prelude::*,
+};
 
-use yasna::{ASN1Result, BERReader, Tag, parse_der, tags::TAG_UTCTIME};
+const ANY_POLICY: Oid = oid!(2.5.29.32.0);
+const KEY_TYPES: [Oid; 3] = [
+    OID_PKCS1_RSAENCRYPTION,
+    OID_KEY_TYPE_EC_PUBLIC_KEY,
+    OID_SIG_ED25519,
+];
+/// The extensions that Go acts on, so that they may be critical.
+const UNDERSTOOD: [Oid; 10] = [
+    OID_X509_EXT_BASIC_CONSTRAINTS,
+    OID_X509_EXT_CERTIFICATE_POLICIES,
+    OID_X509_EXT_CRL_DISTRIBUTION_POINTS,
+    OID_X509_EXT_EXTENDED_KEY_USAGE,
+    OID_X509_EXT_INHIBIT_ANY_POLICY,
+    OID_X509_EXT_KEY_USAGE,
+    OID_X509_EXT_NAME_CONSTRAINTS,
+    OID_X509_EXT_POLICY_CONSTRAINTS,
+    OID_X509_EXT_POLICY_MAPPINGS,
+    OID_X509_EXT_SUBJECT_ALT_NAME,
+];
+/// Go refuses to parse a certificate in which one of these is critical.
+const NEVER_CRITICAL: [Oid; 3] = [
+    OID_PKIX_AUTHORITY_INFO_ACCESS,
+    OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
+    OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
+];
 
-const KEY_USAGE: &[u64] = &[2, 5, 29, 15];
-const BASIC_CONSTRAINTS: &[u64] = &[2, 5, 29, 19];
-const EXTENDED_KEY_USAGE: &[u64] = &[2, 5, 29, 37];
-const ANY_PURPOSE: &[u64] = &[2, 5, 29, 37, 0];
-const SERVER_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
-const KEY_CERT_SIGN: u8 = 0x04;
+/// A certificate that Go can parse.
+pub struct Certificate<'a>(X509Certificate<'a>);
 
-#[derive(Clone)]
-pub struct Certificate {
-    pub not_before: SystemTime,
-    pub not_after: SystemTime,
-    /// The SubjectPublicKeyInfo.
-    pub public_key: Vec<u8>,
-    pub may_sign: bool,
-    /// How many intermediates may lie below it.
-    pub max_path: u64,
-    pub is_for_servers: bool,
-    /// The part that its issuer signed.
-    pub signed: Vec<u8>,
-    /// The basicConstraints extension, whole, if it says CA:TRUE.
-    pub ca_extension: Option<Vec<u8>>,
-}
+/// Why a certificate cannot be used, as the end of a sentence about it.
+pub type Flaw = &'static str;
 
-impl Certificate {
-    pub fn parse(der: &[u8]) -> Option<Self> {
-        let parts = parse_der(der, |all| all.collect_sequence_of(|part| part.read_der())).ok()?;
-        let signed = parts.into_iter().next()?;
-        let fields = parse_der(&signed, |all| all.collect_sequence_of(|f| f.read_der())).ok()?;
-        // Version 1 has no version field and no extensions, and may sign.
-        let has_version = fields.first()?.first() == Some(&0xa0);
-        let [
-            _serial,
-            _algorithm,
-            _issuer,
-            validity,
-            _subject,
-            public_key,
-            rest @ ..,
-        ] = fields.get(usize::from(has_version)..)?
-        else {
-            return None;
+impl<'a> Certificate<'a> {
+    pub fn parse(der: &'a [u8]) -> Result<Self, Flaw> {
+        let Ok(([], parsed)) = X509Certificate::from_der(der) else {
+            return Err("cannot be parsed");
         };
-        let dates = parse_der(validity, |both| both.collect_sequence_of(time)).ok()?;
-        let [not_before, not_after] = dates.try_into().ok()?;
-        let mut certificate = Self {
-            not_before,
-            not_after,
-            public_key: public_key.clone(),
-            may_sign: true,
-            max_path: u64::MAX,
-            is_for_servers: true,
-            signed,
-            ca_extension: None,
-        };
-        if let Some(extensions) = rest.iter().find(|field| field.first() == Some(&0xa3)) {
-            let each = |list: BERReader| list.collect_sequence_of(|one| one.read_der());
-            let list = parse_der(extensions, |field| field.read_tagged(Tag::context(3), each));
-            for extension in list.ok()? {
-                certificate.add(extension).ok()?;
-            }
-        }
-        certificate.may_sign &= !has_version || certificate.ca_extension.is_some();
-        Some(certificate)
+        let is_negative = parsed.raw_serial().first().is_none_or(|it| it & 0x80 != 0);
+        let has_sound_extensions =
+            parsed.extensions_map().is_ok() && parsed.iter_extensions().all(is_well_formed);
+        let has_sound_names = (parsed.subject().iter_attributes())
+            .chain(parsed.issuer().iter_attributes())
+            .all(fits_its_string_type);
+        first_flaw([
+            (is_negative, "has a negative serial number"),
+            (
+                !has_sound_extensions,
+                "has a malformed or repeated extension",
+            ),
+            (!has_sound_names, "has a malformed subject or issuer"),
+        ])?;
+        Ok(Self(parsed))
     }
 
-    fn add(&mut self, extension: Vec<u8>) -> ASN1Result<()> {
-        let (id, value) = parse_der(&extension, |extension| {
-            extension.read_sequence(|fields| {
-                let id = fields.next().read_oid()?;
-                fields.read_optional(|critical| critical.read_bool())?;
-                Ok((id, fields.next().read_bytes()?))
-            })
-        })?;
-        match id.components().as_slice() {
-            BASIC_CONSTRAINTS => {
-                let (is_ca, max_path) = parse_der(&value, |value| {
-                    value.read_sequence(|fields| {
-                        let is_ca = fields.read_optional(|is_ca| is_ca.read_bool())?;
-                        Ok((is_ca, fields.read_optional(|length| length.read_u64())?))
-                    })
-                })?;
-                self.ca_extension = (is_ca == Some(true)).then_some(extension);
-                self.max_path = max_path.unwrap_or(u64::MAX);
+    /// For any place in a server's chain. `now` is in Unix time.
+    pub fn check(&self, now: u64) -> Result<(), Flaw> {
+        let (validity, now) = (self.0.validity(), now as i64);
+        let purposes = self.0.extended_key_usage().ok().flatten();
+        let is_for_servers = purposes.is_none_or(|it| it.value.any || it.value.server_auth);
+        let is_understood = (self.0.iter_extensions()).all(|it| !it.critical || is_understood(it));
+        let has_known_key = KEY_TYPES.contains(&self.0.public_key().algorithm.algorithm);
+        first_flaw([
+            (now > validity.not_after.timestamp(), "has expired"),
+            (now < validity.not_before.timestamp(), "is not valid yet"),
+            (!is_for_servers, "is not meant for servers"),
+            (!is_understood, "has an unknown critical extension"),
+            (
+                !has_known_key,
+                "has a key that is not RSA, ECDSA or Ed25519",
+            ),
+        ])
+    }
+
+    /// For a CA with that many intermediates between it and the server's certificate.
+    pub fn check_issuer(&self, intermediates: usize) -> Result<(), Flaw> {
+        let (constraints, usage) = (self.0.basic_constraints(), self.0.key_usage());
+        let (constraints, usage) = (constraints.ok().flatten(), usage.ok().flatten());
+        // Version 1 has no extensions, so it cannot say that it is a CA.
+        let may_sign = (self.0.is_ca() || self.0.version() == X509Version::V1)
+            && usage.is_none_or(|it| it.value.flags == 0 || it.value.key_cert_sign());
+        let limit = constraints.and_then(|it| it.value.path_len_constraint);
+        let is_too_deep = limit.is_some_and(|limit| intermediates > limit as usize);
+        first_flaw([
+            (!may_sign, "may not sign"),
+            (is_too_deep, "allows fewer intermediates"),
+        ])
+    }
+
+    fn extensions(&self) -> impl Iterator<Item = &ParsedExtension<'a>> {
+        self.0.iter_extensions().map(|it| it.parsed_extension())
+    }
+
+    fn policies(&self) -> impl Iterator<Item = &Oid<'a>> {
+        let lists = self.extensions().filter_map(|extension| match extension {
+            ParsedExtension::CertificatePolicies(policies) => Some(policies),
+            _ => None,
+        });
+        lists.flatten().map(|policy| &policy.policy_id)
+    }
+}
+
+/// For a chain without its root, with the server's certificate first.
+///
+/// This is stricter than RFC 5280's policy graph: where a CA requires a policy, every certificate
+/// must name the same one, and none may map it to another.
+pub fn check_policies(chain: &[Certificate]) -> Result<(), Flaw> {
+    let (mut is_required, mut mapped) = (false, Vec::new());
+    for extension in chain.iter().flat_map(Certificate::extensions) {
+        match extension {
+            ParsedExtension::PolicyConstraints(it) => {
+                is_required |= it.require_explicit_policy.is_some();
             }
-            KEY_USAGE => {
-                let (bits, _) = yasna::parse_ber(&value, |value| value.read_bitvec_bytes())?;
-                self.may_sign = bits.first().is_none_or(|bits| bits & KEY_CERT_SIGN != 0);
-            }
-            EXTENDED_KEY_USAGE => {
-                let purposes = parse_der(&value, |all| all.collect_sequence_of(|p| p.read_oid()))?;
-                let mut purposes = purposes.iter().map(|id| id.components().as_slice());
-                self.is_for_servers = purposes.any(|id| matches!(id, SERVER_AUTH | ANY_PURPOSE));
-            }
+            ParsedExtension::PolicyMappings(it) => mapped.extend(
+                (it.mappings.iter())
+                    .flat_map(|it| [&it.issuer_domain_policy, &it.subject_domain_policy]),
+            ),
             _ => {}
         }
-        Ok(())
     }
+    let is_shared = |policy: &Oid| {
+        *policy != ANY_POLICY
+            && !mapped.contains(&policy)
+            && chain.iter().all(|it| it.policies().any(|it| it == policy))
+    };
+    let is_met = !is_required || (chain.first()).is_some_and(|it| it.policies().any(is_shared));
+    first_flaw([
+        (
+            mapped.contains(&&ANY_POLICY),
+            "has a CA that maps anyPolicy",
+        ),
+        (!is_met, "does not share the policy that its chain requires"),
+    ])
+}
 
-    /// Why it cannot be part of a server's chain at this time.
-    pub fn flaw(&self, now: SystemTime) -> Option<&'static str> {
-        let flaws = [
-            (now > self.not_after, "has expired"),
-            (now < self.not_before, "is not valid yet"),
-            (!self.is_for_servers, "is not meant for servers"),
-        ];
-        (flaws.into_iter()).find_map(|(applies, flaw)| applies.then_some(flaw))
+fn first_flaw<const N: usize>(flaws: [(bool, Flaw); N]) -> Result<(), Flaw> {
+    let found = flaws.into_iter().find(|(applies, _)| *applies);
+    found.map_or(Ok(()), |(_, flaw)| Err(flaw))
+}
+
+fn is_well_formed(extension: &X509Extension) -> bool {
+    let is_never_critical = NEVER_CRITICAL.contains(&extension.oid);
+    match extension.parsed_extension() {
+        _ if extension.critical && is_never_critical => false,
+        ParsedExtension::ParseError { .. } => {
+            !is_never_critical && !UNDERSTOOD.contains(&extension.oid)
+        }
+        ParsedExtension::SubjectAlternativeName(names) => {
+            names.general_names.iter().all(|name| match name {
+                GeneralName::IPAddress(address) => matches!(address.len(), 4 | 16),
+                name => is_ascii(name),
+            })
+        }
+        ParsedExtension::NameConstraints(constraints) => {
+            subtrees(constraints).next().is_some() && subtrees(constraints).all(is_ascii)
+        }
+        _ => true,
     }
 }
 
-fn time(reader: BERReader) -> ASN1Result<SystemTime> {
-    Ok(match reader.lookahead_tag()? {
-        TAG_UTCTIME => (*reader.read_utctime()?.datetime()).into(),
-        _ => (*reader.read_generalized_time()?.datetime()).into(),
-    })
+fn is_understood(extension: &X509Extension) -> bool {
+    use GeneralName::{DNSName, IPAddress, RFC822Name, URI};
+    let is_known =
+        |name: &GeneralName| matches!(name, DNSName(_) | IPAddress(_) | RFC822Name(_) | URI(_));
+    match extension.parsed_extension() {
+        ParsedExtension::SubjectAlternativeName(names) => names.general_names.iter().any(is_known),
+        ParsedExtension::NameConstraints(constraints) => subtrees(constraints).all(is_known),
+        _ => UNDERSTOOD.contains(&extension.oid),
+    }
+}
+
+fn subtrees<'a>(constraints: &'a NameConstraints) -> impl Iterator<Item = &'a GeneralName<'a>> {
+    let lists = [
+        &constraints.permitted_subtrees,
+        &constraints.excluded_subtrees,
+    ];
+    lists.into_iter().flatten().flatten().map(|it| &it.base)
+}
+
+fn is_ascii(name: &GeneralName) -> bool {
+    match name {
+        GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {
+            text.is_ascii()
+        }
+        GeneralName::Invalid(..) => false,
+        _ => true,
+    }
+}
+
+fn fits_its_string_type(attribute: &AttributeTypeAndValue) -> bool {
+    let (tag, mut bytes) = (attribute.attr_value().tag(), attribute.as_slice().iter());
+    match tag {
+        Tag::PrintableString => {
+            bytes.all(|byte| byte.is_ascii_alphanumeric() || b" '()+,-./:=?*&".contains(byte))
+        }
+        Tag::NumericString => bytes.all(|byte| byte.is_ascii_digit() || *byte == b' '),
+        Tag::Ia5String => bytes.all(u8::is_ascii),
+        Tag::Utf8String => attribute.as_str().is_ok(),
+        Tag::BmpString => bytes.len() % 2 == 0,
+        other => other == Tag::T61String,
+    }
 }

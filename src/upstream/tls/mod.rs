@@ -1,9 +1,10 @@
 //! The client's side of TLS. It takes the certificates and keys that Go takes.
 
 mod certificate;
+mod chain;
 mod verify;
 
-use std::{sync::Arc, time::SystemTime};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use anyhow::{Context, ensure};
 use base64::prelude::*;
@@ -14,8 +15,8 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
+use x509_parser::x509::AttributeTypeAndValue;
 
-use self::certificate::Certificate;
 pub use self::verify::{Pem, Trust, Verifier};
 
 /// A client certificate with its key.
@@ -23,6 +24,9 @@ pub use self::verify::{Pem, Trust, Verifier};
 pub struct ClientCertificate {
     key: Arc<CertifiedKey>,
     pub expires: SystemTime,
+    /// Its common name and its organizations, which is how the API server reads them.
+    pub user: String,
+    pub groups: BTreeSet<String>,
 }
 
 impl PartialEq for ClientCertificate {
@@ -35,19 +39,25 @@ impl ClientCertificate {
     /// rustls would refuse an X.509 v1 certificate, which only the server has to judge.
     pub fn parse(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).flatten().collect();
-        let leaf = chain.first().and_then(|der| Certificate::parse(der));
-        let leaf = leaf.context("the client certificate holds no PEM certificate")?;
+        let leaf = chain
+            .first()
+            .and_then(|der| x509_parser::parse_x509_certificate(der).ok());
+        let (_, leaf) = leaf.context("the client certificate holds no PEM certificate")?;
         let key = PrivateKeyDer::from_pem_slice(key).ok();
         let key = key.context("the client key holds no unencrypted PEM private key")?;
         let key = (provider().key_provider.load_private_key(key).ok())
-            .context("the client key must be RSA of 2048 to 4096 bits, ECDSA or Ed25519")?;
+            .context("the client key must be RSA of 2048 to 8192 bits, ECDSA or Ed25519")?;
         ensure!(
-            key.public_key().is_none_or(|key| *key == leaf.public_key),
+            key.public_key()
+                .is_none_or(|key| *key == *leaf.public_key().raw),
             "the client key does not belong to the client certificate"
         );
+        let text = |it: &AttributeTypeAndValue| String::from_utf8_lossy(it.as_slice()).into_owned();
         Ok(Self {
-            key: Arc::new(CertifiedKey::new(chain, key)),
-            expires: leaf.not_after,
+            expires: leaf.validity().not_after.to_datetime().into(),
+            user: (leaf.subject().iter_common_name().last()).map_or_else(String::new, text),
+            groups: leaf.subject().iter_organization().map(text).collect(),
+            key: Arc::new(CertifiedKey::new(chain.clone(), key)),
         })
     }
 }

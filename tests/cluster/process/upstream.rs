@@ -38,22 +38,6 @@ fn credential(status: Value) -> String {
 }
 
 #[tokio::test]
-async fn a_rotated_token_file_is_taken_up() {
-    let tenant = Tenant::new().await;
-    let token = file("token", format!("{}\n", tenant.account.token));
-    let kubeconfig = tenant.kubeconfig_as(json!({"tokenFile": token}));
-    let nsmux = assert_works(&tenant, tenant.nsmux_on(kubeconfig)).await;
-
-    let other = tenant.cluster.account().await;
-    replace(&token, &other.token);
-    let client = nsmux.client();
-    until("the new token", async || {
-        whoami(&client).await == other.user()
-    })
-    .await;
-}
-
-#[tokio::test]
 async fn an_inline_token_may_end_with_a_newline_and_an_empty_context_means_the_current() {
     let tenant = Tenant::new().await;
     let kubeconfig = tenant.kubeconfig_as(json!({"token": format!("{}\n", tenant.account.token)}));

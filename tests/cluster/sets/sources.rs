@@ -159,8 +159,12 @@ async fn every_flag_and_its_default_is_in_the_reference() {
     assert!(entries.len() > 30, "{help}");
     for entry in entries {
         let flag = entry.split([' ', '[', '\n']).next().unwrap();
-        let variable = format!("NSMUX_{}=", flag.to_uppercase().replace('-', "_"));
-        assert!(entry.contains(&variable), "--{flag} has no {variable}");
+        let variable = format!("[env: NSMUX_{}", flag.to_uppercase().replace('-', "_"));
+        // The help leaves out a secret's value, and so the equals sign.
+        let is_named = ["=", "]"]
+            .iter()
+            .any(|end| entry.contains(&format!("{variable}{end}")));
+        assert!(is_named, "--{flag} has no {variable}]");
         let mentions = |line: &&str| {
             [' ', '`']
                 .iter()

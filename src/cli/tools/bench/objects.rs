@@ -161,7 +161,10 @@ impl Objects {
         if let Some(file) = &options.kubeconfig {
             kubectl += &format!(" --kubeconfig {}", quoted(&file.to_string_lossy()));
         }
-        if let Some(context) = self.upstream.whereabouts().context {
+        if self.upstream.is_overridden() {
+            // They may hold a token. Pasted without them, the command must fail.
+            kubectl += " THE_SAME_CONNECTION_FLAGS";
+        } else if let Some(context) = self.upstream.whereabouts().context {
             kubectl += &format!(" --context {}", quoted(&context));
         }
         let mut namespaces = Vec::from_iter(self.created.iter().map(|it| it.namespace.as_str()));

@@ -104,7 +104,7 @@ async fn signed_with(name: &str, ca_key: &str, digest: &str, key: &str) -> Serve
 }
 
 async fn server_cases() -> Vec<(String, Served, Expect<'static>)> {
-    let (good, unknown) = (User("admin"), Refusal("UnknownIssuer"));
+    let good = User("admin");
     let (expired, misnamed) = (Refusal("expired"), Refusal("not valid for name"));
     let chains: [(&str, &[&[Change]], usize, Expect); 23] = [
         ("plain", &[&[CA], &[AS_IT_IS]], 0, good),
@@ -113,7 +113,7 @@ async fn server_cases() -> Vec<(String, Served, Expect<'static>)> {
         ("self-signed", &[&[]], 0, good),
         ("self-signed-ca", &[&[CA]], 0, good),
         ("pinned", &[&[CA], &[]], 1, good),
-        ("says-ca", &[&[CA], &[CA]], 0, good),
+        ("pinned-says-ca", &[&[CA], &[CA]], 1, good),
         ("self-signed-expired", &[&[CA, EXPIRED]], 0, expired),
         (
             "self-signed-early",
@@ -129,16 +129,16 @@ async fn server_cases() -> Vec<(String, Served, Expect<'static>)> {
             Refusal("not meant for servers"),
         ),
         ("says-ca-expired", &[&[CA], &[CA, EXPIRED]], 0, expired),
-        ("says-ca-misnamed", &[&[CA], &[CA, OTHER_NAME]], 0, misnamed),
+        ("pinned-misnamed", &[&[CA], &[CA, OTHER_NAME]], 1, misnamed),
         (
             "says-ca-for-clients",
             &[&[CA], &[CA, FOR_CLIENTS]],
             0,
-            Refusal("extended key usage"),
+            Refusal("not meant for servers"),
         ),
         (
-            "says-ca-constrained",
-            &[&[CA, OTHER_DOMAIN], &[CA]],
+            "constrained",
+            &[&[CA, OTHER_DOMAIN], &[]],
             0,
             Refusal("NameConstraint"),
         ),
@@ -167,13 +167,13 @@ async fn server_cases() -> Vec<(String, Served, Expect<'static>)> {
             "path-too-long",
             &[&[NO_INTERMEDIATES], &[CA], &[]],
             0,
-            unknown,
+            Refusal("allows fewer intermediates"),
         ),
         (
             "intermediate-may-not-sign",
             &[&[CA], &[CA, NOT_FOR_SIGNING], &[]],
             0,
-            unknown,
+            Refusal("may not sign"),
         ),
     ];
     let mut cases = Vec::new();
@@ -192,7 +192,7 @@ async fn server_cases() -> Vec<(String, Served, Expect<'static>)> {
             "prime256v1",
             "sha1",
             "prime256v1",
-            Refusal("UnsupportedSignatureAlgorithm"),
+            Refusal("algorithm is weak or unknown"),
         ),
     ] {
         let name = format!("{ca_key}-{digest}.invalid");
@@ -206,13 +206,13 @@ async fn server_cases() -> Vec<(String, Served, Expect<'static>)> {
     let (bad, name) = (Refusal("BadSignature"), |kind: &str| {
         format!("forged-{kind}.invalid")
     });
-    for (kind, links) in [
-        ("says-ca", &[&[CA][..], &[CA]][..]),
-        ("self-signed", &[&[CA]]),
+    for (kind, links, expected) in [
+        ("plain", &[&[CA][..], &[]][..], bad),
+        ("self-signed", &[&[CA]], Refusal("must be trusted directly")),
     ] {
         let [mut served, real] = [(); 2].map(|()| chain(&name(kind), links, 0));
         served.trusted = real.trusted;
-        cases.push((name(kind), served, bad));
+        cases.push((name(kind), served, expected));
     }
     for curve in ["prime256v1", "secp384r1", "secp521r1"] {
         let mut served = signed_with(&name(curve), curve, "sha512", curve).await;

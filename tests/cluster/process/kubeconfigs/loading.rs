@@ -277,37 +277,3 @@ async fn a_users_fields_rank_as_in_kubectl() {
         case.expect(&user.to_string(), expected).await;
     }
 }
-
-#[tokio::test]
-async fn serve_takes_up_a_new_login_but_not_one_for_another_cluster() {
-    let tenant = Tenant::new().await;
-    let (cluster, next) = (&tenant.cluster, tenant.cluster.account().await);
-    let kubeconfig = tenant.account.kubeconfig();
-    let nsmux = tenant
-        .nsmux_on(kubeconfig.clone())
-        .args(["--tls"])
-        .start()
-        .await;
-    let log_in = |fields: Value, token: &str| {
-        replace(
-            &kubeconfig,
-            config(cluster, fields, json!({"token": token})).to_string(),
-        );
-    };
-
-    log_in(json!({}), &next.token);
-    nsmux.logged("took up new credentials").await;
-    assert_eq!(whoami(&nsmux.client()).await, next.user());
-    // The old token no longer stands for nsmux, so the API server says who it is.
-    let old = nsmux.client().with_token(&tenant.account.token);
-    assert_eq!(whoami(&old).await, tenant.account.user());
-
-    log_in(
-        json!({"server": "https://127.0.0.1:1"}),
-        cluster.admin_token(),
-    );
-    nsmux.logged("restart nsmux to follow it").await;
-    fs::remove_file(&kubeconfig).unwrap();
-    nsmux.logged("is gone").await;
-    assert_eq!(whoami(&nsmux.client()).await, next.user());
-}

@@ -2,9 +2,11 @@
 //! fails as well.
 
 mod certificates;
+mod flags;
 mod loading;
 mod oidc;
 mod plugins;
+mod renewals;
 mod servers;
 
 use std::{convert::Infallible, process::Command, sync::Arc};
@@ -17,7 +19,10 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::*;
+use super::{
+    relay::{Manner, Relay},
+    *,
+};
 
 /// What both programs must do.
 #[derive(Clone, Copy, Debug)]
@@ -115,6 +120,14 @@ impl Case {
 const WHOAMI: [&str; 3] = ["auth", "whoami", "-o=jsonpath={.status.userInfo}"];
 /// No message may quote it.
 const SECRET: &str = "hunter2";
+
+/// Tells apart two tokens of one service account.
+async fn credential_id(client: &Client) -> Value {
+    let extra = &review(client).await.ok()["status"]["userInfo"]["extra"];
+    let id = &extra["authentication.kubernetes.io/credential-id"];
+    assert!(id.is_array(), "{extra}");
+    id.clone()
+}
 
 fn user_in(output: &Output) -> Option<String> {
     let info: Value = serde_json::from_str(&output.stdout).ok()?;

@@ -146,7 +146,8 @@ async fn serve_refreshes_with_the_token_that_is_in_the_file_by_then() {
     let cluster = Cluster::shared().await;
     let issuer = Issuer::start(&cluster, true).await;
     let end = jiff::Timestamp::now().as_second() + 3600;
-    let claims = base64(json!({"exp": end}).to_string()).replace('=', "");
+    let claims = json!({"exp": end, "sub": issuer.account.user()}).to_string();
+    let claims = base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, claims);
     // The API server refuses this token, and nsmux sees no reason to refresh it.
     let case = issuer.case(&cluster, &format!("e30.{claims}.c2ln"), "stale");
     let mut serve = case.command(Nsmux::binary());

@@ -172,7 +172,8 @@ async fn a_device_code_shows_at_once_and_piped_input_goes_to_the_command() {
 #[tokio::test]
 async fn a_token_is_used_until_its_end_and_no_longer() {
     let tenant = Tenant::new().await;
-    let next = tenant.cluster.account().await;
+    let next = tenant.account.new_token().await;
+    let first = credential_id(&tenant.account.client()).await;
     let lasting = |token: &str, seconds| {
         let end = Timestamp::now() + SignedDuration::from_secs(seconds);
         credential(
@@ -187,18 +188,55 @@ async fn a_token_is_used_until_its_end_and_no_longer() {
         let kubeconfig = tenant.kubeconfig_as(script(&note, json!({})));
         let nsmux = tenant.nsmux_on(kubeconfig).start().await;
         let client = nsmux.client();
-        replace(&output, lasting(&next.token, 3600));
+        replace(&output, lasting(&next, 3600));
         if seconds == 1 {
             until("the next token", async || {
-                whoami(&client).await == next.user()
+                credential_id(&client).await != first
             })
             .await;
         } else {
             for _ in 0..10 {
-                assert_eq!(whoami(&client).await, tenant.account.user());
+                assert_eq!(credential_id(&client).await, first);
             }
             assert_eq!(lines(&runs), 1);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_plugin_that_comes_to_give_another_users_token_or_to_be_forbidden_fails_requests() {
+    let tenant = Tenant::new().await;
+    let brief = |token: &str| {
+        let status = json!({"token": token, "expirationTimestamp": "2001-01-01T00:00:00Z"});
+        credential(V1BETA1, status)
+    };
+    let (output, kuberc) = (
+        file("output", brief(&tenant.account.token)),
+        file("kuberc", ""),
+    );
+    let kubeconfig = tenant.kubeconfig_as(script(&format!("cat {}", output.display()), json!({})));
+    let nsmux = tenant.nsmux_on(kubeconfig).env("KUBERC", &kuberc);
+    let nsmux = nsmux.start().await;
+    let other = brief(&tenant.cluster.account().await.token);
+    for (path, text, words) in [
+        (&output, other.as_str(), "restart nsmux to follow it"),
+        (
+            &kuberc,
+            "credentialPluginPolicy: DenyAll",
+            "credentialPluginPolicy is DenyAll",
+        ),
+    ] {
+        replace(path, text);
+        until(words, async || {
+            let reply = review(&nsmux.client()).await;
+            let is_refused = reply.status == 503;
+            assert!(
+                is_refused || reply.text().contains(&tenant.account.user()),
+                "{reply:?}"
+            );
+            is_refused && reply.message().contains(words)
+        })
+        .await;
     }
 }
 

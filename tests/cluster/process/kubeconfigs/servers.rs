@@ -1,9 +1,6 @@
 //! Server addresses, and proxies.
 
-use super::{
-    super::relay::{Manner, Relay},
-    *,
-};
+use super::*;
 
 #[tokio::test]
 async fn server_addresses_mean_what_they_mean_to_kubectl() {
