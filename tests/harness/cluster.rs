@@ -1,3 +1,6 @@
+use std::process::Command;
+
+use nix::{sys::signal::kill, unistd::Pid};
 use serde_json::json;
 
 use crate::support::*;
@@ -38,6 +41,10 @@ async fn grants_compaction_and_restarts_are_in_effect_on_return() {
     })
     .await;
 
+    // Nothing of this kind was written since those heartbeats.
+    let quiet = format!("{}?watch=1&timeoutSeconds=5", SECRETS.within(&a));
+    assert!(admin.watch(&quiet).await.rest().await.is_empty());
+
     assert!(cluster.compact().await > rv(&made));
     cluster.restart_api_server().await;
     let exact = format!("resourceVersion={}&resourceVersionMatch=Exact", rv(&made));
@@ -57,4 +64,24 @@ async fn grants_compaction_and_restarts_are_in_effect_on_return() {
     cluster.create_namespace(&a, json!({})).await;
     assert!(items(&admin.list(&CONFIGMAPS.within(&a)).await).is_empty());
     cluster.uninstall(widgets).await;
+}
+
+#[tokio::test]
+async fn the_run_stops_with_the_reason_when_the_shared_api_server_ends() {
+    const PLAY_RUN: &str = "HARNESS_TEST_PLAYS_RUN";
+    if std::env::var_os(PLAY_RUN).is_some() {
+        let api_server = Cluster::shared().await.api_server_pid();
+        kill(Pid::from_raw(api_server.cast_signed()), Signal::SIGKILL).unwrap();
+        return tokio::time::sleep(PATIENCE).await;
+    }
+
+    let mut tests = Command::new(std::env::current_exe().unwrap());
+    tests.arg("the_run_stops_with_the_reason");
+    let output = run(tests.env(PLAY_RUN, "1")).await;
+    assert_eq!(output.status.code(), Some(101), "{output:?}");
+    let reason = "the shared kube-apiserver ended with signal: 9 (SIGKILL):\n";
+    let [_, last_output] = output.stderr.split(reason).collect::<Vec<_>>()[..] else {
+        panic!("the reason must stand there once: {output:?}");
+    };
+    assert!(last_output.contains(".go:"), "{last_output}");
 }

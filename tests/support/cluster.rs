@@ -47,16 +47,17 @@ pub struct Cluster {
 impl Cluster {
     /// The control plane that this process's tests share, each in namespaces of its own.
     pub async fn shared() -> Self {
-        let options = Options {
-            heartbeat: true,
-            ..Options::default()
+        let start = async || {
+            let options = Options {
+                heartbeat: true,
+                ..Options::default()
+            };
+            let plane = ControlPlane::start(options).await;
+            let watched = plane.clone();
+            std::thread::spawn(move || watched.end_the_run_with_it());
+            plane
         };
-        Self::new(
-            SHARED
-                .get_or_init(|| ControlPlane::start(options))
-                .await
-                .clone(),
-        )
+        Self::new(SHARED.get_or_init(start).await.clone())
     }
 
     /// A control plane for one test, where nothing else is written. It ends with its last handle.
@@ -129,17 +130,13 @@ impl Cluster {
 
     /// The 34 of Kubernetes 1.34.
     pub fn minor(&self) -> u32 {
-        static VERSION: OnceLock<[u32; 3]> = OnceLock::new();
-        VERSION.get_or_init(|| version_of(&self.assets().kube_apiserver))[1]
+        self.plane.settings.minor()
     }
 
-    /// Whether the API server itself serves `sendInitialEvents`, with its default feature gates.
+    /// Whether the API server itself serves `sendInitialEvents`.
     pub fn has_streaming_lists(&self) -> bool {
-        static VERSION: OnceLock<[u32; 3]> = OnceLock::new();
-        let etcd = *VERSION.get_or_init(|| version_of(&self.assets().etcd));
-        let reports_progress = etcd >= [3, 5, 13] || ([3, 4, 31]..[3, 5, 0]).contains(&etcd);
-        // They were on in 1.32, and off again in 1.33.
-        reports_progress && matches!(self.minor(), 32 | 34..)
+        let settings = &self.plane.settings;
+        settings.has_watch_list_by_default() && settings.etcd_reports_progress()
     }
 
     pub fn api_server_pid(&self) -> u32 {
@@ -354,16 +351,4 @@ impl Cluster {
             "this would disturb other tests: use Cluster::private"
         );
     }
-}
-
-/// The first `1.2.3` that `program --version` prints.
-fn version_of(program: &Path) -> [u32; 3] {
-    let output = Command::new(program).arg("--version").output();
-    let text = String::from_utf8(output.expect("ask for a version").stdout).expect("a version");
-    text.split(|c: char| !c.is_ascii_digit() && c != '.')
-        .find_map(|word| {
-            let numbers: Option<Vec<u32>> = word.split('.').map(|part| part.parse().ok()).collect();
-            numbers?.try_into().ok()
-        })
-        .unwrap_or_else(|| panic!("no version in {text:?}"))
 }

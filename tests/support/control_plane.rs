@@ -1,10 +1,11 @@
 //! The etcd and kube-apiserver processes.
 
 use std::fs;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -22,6 +23,8 @@ use super::process::{Process, scratch};
 use super::wait::{PATIENCE, Pause, within_time};
 
 const HEARTBEAT: Duration = Duration::from_millis(200);
+/// What a test binary exits with when a test has failed.
+const TESTS_FAILED: i32 = 101;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -67,6 +70,23 @@ impl ControlPlane {
             std::thread::spawn(move || beat(&plane));
         }
         plane
+    }
+
+    /// Ends this process as soon as etcd or the API server has ended, and says why. Otherwise every
+    /// later test would fail for want of a connection, and hide the cause.
+    pub fn end_the_run_with_it(&self) -> ! {
+        loop {
+            let api_server = self.api_server.lock().clone();
+            if let Some(report) = self.etcd.end_report().or_else(|| api_server.end_report()) {
+                // `eprintln!` would be captured as the output of one test, and never be shown.
+                let _ = writeln!(
+                    io::stderr(),
+                    "\nthe tests stop here, because the shared {report}"
+                );
+                std::process::exit(TESTS_FAILED);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     /// Calls etcd's JSON gateway, and returns the revision after the call.
@@ -151,6 +171,22 @@ impl Settings {
             options,
             folder,
         }
+    }
+
+    pub fn minor(&self) -> u32 {
+        static VERSION: OnceLock<[u32; 3]> = OnceLock::new();
+        VERSION.get_or_init(|| version_of(&self.assets.kube_apiserver))[1]
+    }
+
+    /// The feature gate of streaming lists was on in 1.32, and off again in 1.33.
+    pub fn has_watch_list_by_default(&self) -> bool {
+        matches!(self.minor(), 32 | 34..)
+    }
+
+    pub fn etcd_reports_progress(&self) -> bool {
+        static VERSION: OnceLock<[u32; 3]> = OnceLock::new();
+        let etcd = *VERSION.get_or_init(|| version_of(&self.assets.etcd));
+        etcd >= [3, 5, 13] || ([3, 4, 31]..[3, 5, 0]).contains(&etcd)
     }
 
     pub fn client(&self, token: &str) -> Client {
@@ -238,8 +274,26 @@ impl Settings {
                 "--service-account-signing-key-file=accounts.key",
                 // No controller makes the default accounts that this plugin insists on.
                 "--disable-admission-plugins=ServiceAccount",
-            ])
-            .args(&self.options.api_server_args);
+            ]);
+        // With this gate, a watch that names no resourceVersion waits for the watch cache to reach
+        // etcd's revision. Without progress reports only a write to the same kind gets it there,
+        // so after 3 s the watch ends with "Too large resource version".
+        if self.has_watch_list_by_default() && !self.etcd_reports_progress() {
+            command.arg("--feature-gates=WatchList=false");
+        }
+        command.args(&self.options.api_server_args);
         command
     }
+}
+
+/// The first `1.2.3` that `program --version` prints.
+fn version_of(program: &Path) -> [u32; 3] {
+    let output = Command::new(program).arg("--version").output();
+    let text = String::from_utf8(output.expect("ask for a version").stdout).expect("a version");
+    text.split(|c: char| !c.is_ascii_digit() && c != '.')
+        .find_map(|word| {
+            let numbers: Option<Vec<u32>> = word.split('.').map(|part| part.parse().ok()).collect();
+            numbers?.try_into().ok()
+        })
+        .unwrap_or_else(|| panic!("no version in {text:?}"))
 }

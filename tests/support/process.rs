@@ -110,9 +110,15 @@ impl Process {
     }
 
     pub fn assert_running(&self) {
-        if let Some(status) = self.status() {
-            panic!("{} ended with {status}:\n{}", self.name, self.last_logs());
+        if let Some(report) = self.end_report() {
+            panic!("{report}");
         }
+    }
+
+    /// How it ended and its last output, unless it still runs.
+    pub fn end_report(&self) -> Option<String> {
+        let (name, status) = (&self.name, self.status()?);
+        Some(format!("{name} ended with {status}:\n{}", self.last_logs()))
     }
 
     pub fn stdout(&self) -> String {
