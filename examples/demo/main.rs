@@ -46,7 +46,8 @@ async fn main() {
 
     say("Through nsmux, the same account gets its two namespaces, and nothing of payroll:");
     println!("$ nsmux serve --namespaces {} &", TEAMS.join(","));
-    let nsmux = Nsmux::serve(&account, &TEAMS).await;
+    let nsmux = Nsmux::builder(account.kubeconfig()).namespaces(&TEAMS);
+    let nsmux = nsmux.args(["--tls"]).start().await;
     let list = run(&mut show(&nsmux.kubeconfig(), "get pods -A"))
         .await
         .ok();
@@ -61,7 +62,8 @@ async fn main() {
         println!("export KUBECONFIG={}", nsmux.kubeconfig().display());
         println!("alias kubectl={}", cluster.assets().kubectl.display());
         println!("kubectl create configmap hello -n team-b && kubectl get configmaps -A");
-        println!("curl http://{}/status", nsmux.admin_address());
+        let (binary, admin) = (Nsmux::binary().display(), nsmux.admin_address());
+        println!("{binary} status --admin-url {admin}");
         println!(
             "\nAs the administrator, without nsmux: --kubeconfig {}",
             cluster.admin_kubeconfig().display()

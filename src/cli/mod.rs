@@ -1,6 +1,9 @@
 //! The command line: one file per subcommand.
 
+mod carry_back;
+mod choose;
 mod help;
+mod kubectl;
 mod plugin;
 mod run;
 mod serve;
@@ -50,7 +53,12 @@ pub fn main() -> ExitCode {
     match &mut command {
         Command::Serve(serve) => serve.proxy.sets.mode = Mode::Serve,
         Command::Run(run) => run.proxy.sets.mode = run_mode,
-        Command::Tool(_) => {}
+        Command::Tool(tool) => {
+            // It must check the set that the plugin would serve.
+            if let (tools::Tool::Check(check), Mode::Plugin) = (&mut **tool, run_mode) {
+                check.config.mode = Mode::Plugin;
+            }
+        }
     }
     let (logging, level) = match &command {
         Command::Serve(serve) => (serve.proxy.logging.clone(), Level::Info),

@@ -5,11 +5,12 @@ use std::{
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
     os::unix::process::ExitStatusExt,
+    path::PathBuf,
     process::{ExitCode, ExitStatus},
 };
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Arg, Args};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -24,11 +25,17 @@ use tokio::{
     sync::mpsc,
 };
 
-use super::serve::{address, raise_open_files_limit};
+use super::{
+    carry_back::carry_back,
+    choose, kubectl,
+    serve::{address, raise_open_files_limit},
+};
 use crate::{
     config::Mode,
     server::proxy::{self, Placement, Proxy},
+    sets::lacks_a_set,
     state::Lifetime,
+    upstream::{self, Upstream},
 };
 
 // What a shell gives for a command that it cannot start.
@@ -73,24 +80,17 @@ impl Exit {
 }
 
 impl Run {
-    pub async fn run(self) -> anyhow::Result<Exit> {
-        let (program, arguments) = self.command.split_first().context("COMMAND is missing")?;
+    pub async fn run(mut self) -> anyhow::Result<Exit> {
         let (handlers, mut signals) = catch_signals()?;
         let scratch = tempfile::Builder::new().prefix("nsmux-").tempdir();
         let scratch = scratch.context("cannot make a temporary folder (see TMPDIR)")?;
-        let placement = Placement {
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            admin_listen: self.admin_listen,
+        let (proxy, upstream) = tokio::select! {
             // One level down, since nsmux closes a folder that it makes to other users.
-            state_dir: Some(scratch.path().join("state")),
-            lifetime: Lifetime::OneProcess,
-            tls_by_default: true,
-        };
-        let proxy = tokio::select! {
-            proxy = Proxy::start(&self.proxy, placement) => proxy?,
+            started = self.start(scratch.path().join("state")) => started?,
             Some(caught) = signals.recv() => return Ok(killed_by(caught.signal)),
         };
 
+        let (program, arguments) = self.command.split_first().context("COMMAND is missing")?;
         if self.proxy.sets.mode == Mode::Plugin {
             // The command may draw on the whole screen, and shows what it is told of each failure.
             self.proxy.logging.hush();
@@ -102,6 +102,11 @@ impl Run {
         command
             .args(arguments)
             .env("KUBECONFIG", proxy.kubeconfig());
+        // They describe the API server, and an nsmux command would apply them to this proxy.
+        let upstream_flags = upstream::Options::augment_args(clap::Command::new("nsmux"));
+        for variable in upstream_flags.get_arguments().filter_map(Arg::get_env) {
+            command.env_remove(variable);
+        }
         let mut child = match command.spawn() {
             Ok(child) => child,
             Err(error) => {
@@ -127,7 +132,7 @@ impl Run {
         tokio::pin!(failure);
         loop {
             tokio::select! {
-                status = child.wait() => return Ok(exit_like(status?)),
+                status = child.wait() => return self.finish(status?, &proxy, &upstream).await,
                 Some(caught) = signals.recv() => {
                     if !caught.reached_the_command {
                         send(&child, caught.signal);
@@ -139,6 +144,58 @@ impl Run {
                 }
             }
         }
+    }
+
+    async fn start(&mut self, state_dir: PathBuf) -> anyhow::Result<(Proxy, Upstream)> {
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        let upstream = Proxy::connect(&self.proxy, listen).await?;
+        let (kubectl, sets) = (
+            kubectl::Line::of_program(&self.command),
+            &mut self.proxy.sets,
+        );
+        if kubectl.is_none_or(|line| line.may_need_a_set()) && lacks_a_set(sets, &upstream)? {
+            let is_completion = kubectl.is_some_and(|line| line.is_completion());
+            choose::a_set(sets, &upstream, is_completion).await?;
+        }
+        let only_prints = kubectl.is_some_and(|line| line.only_prints());
+        let placement = Placement {
+            listen,
+            admin_listen: self.admin_listen,
+            state_dir: Some(state_dir),
+            lifetime: Lifetime::OneProcess,
+            lists_what_it_can: only_prints
+                && sets.mode == Mode::Plugin
+                && !sets.chooses_on_forbidden(),
+        };
+        let proxy = Proxy::start_on(upstream.clone(), &self.proxy, placement).await?;
+        Ok((proxy, upstream))
+    }
+
+    /// A command that succeeded still fails if its output was incomplete, or its work is lost.
+    async fn finish(
+        &self,
+        status: ExitStatus,
+        proxy: &Proxy,
+        upstream: &Upstream,
+    ) -> anyhow::Result<Exit> {
+        let incomplete = |omission| format!("the output is incomplete: it lacks {omission}");
+        let mut faults = Vec::from_iter(proxy.omissions().into_iter().map(incomplete));
+        let carried = carry_back(proxy.edits()?, &self.proxy.upstream, upstream).await;
+        faults.extend(carried.err().map(|error| format!("{error:#}")));
+        // The plugin has logged nothing, and kubectl shows a 503 to its discovery without the reason.
+        let has_failed_unexplained = !status.success() && self.proxy.sets.mode == Mode::Plugin;
+        faults.extend(proxy.unreachable().filter(|_| has_failed_unexplained));
+        for fault in &faults {
+            let _ = writeln!(
+                io::stderr(),
+                "nsmux: {}",
+                fault.trim_start_matches("nsmux ")
+            );
+        }
+        Ok(match status.success() && !faults.is_empty() {
+            true => Exit::Code(ExitCode::FAILURE),
+            false => exit_like(status),
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Args, Debug)]
 pub struct Serve {
-    /// Where clients connect; beyond loopback it needs --tls
+    /// Where clients connect
     #[arg(long, env = "NSMUX_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8001", value_parser = address)]
     listen: SocketAddr,
 
@@ -68,7 +68,7 @@ impl Serve {
             admin_listen: Some(freed(self.admin_listen)),
             state_dir: self.state_dir,
             lifetime: Lifetime::Lasting,
-            tls_by_default: false,
+            lists_what_it_can: false,
         };
         let proxy = tokio::select! {
             proxy = Proxy::start(&self.proxy, placement) => proxy?,

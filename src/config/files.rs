@@ -3,8 +3,10 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Seek},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -20,31 +22,57 @@ const MAX_BYTES: usize = 16 << 20;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files(BTreeMap<PathBuf, Contents>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 struct Contents {
     bytes: Result<Vec<u8>, String>,
     /// A pipe, as in `--config <(...)`, which can be read only once.
     is_stream: bool,
+    /// Kept open, so that it can still be read when another file has taken its name.
+    file: Option<Arc<File>>,
+}
+
+impl PartialEq for Contents {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
 }
 
 impl Contents {
     fn read(path: &Path) -> Self {
-        let mut is_stream = false;
+        let (mut is_stream, mut kept) = (false, None);
         let bytes = File::open(path).and_then(|file| {
             let metadata = file.metadata()?;
             is_stream = !metadata.is_file() && !metadata.is_dir();
-            let mut bytes = Vec::new();
-            file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-            if bytes.len() > MAX_BYTES {
-                return Err(io::Error::other("it is larger than 16 MiB"));
-            }
+            let bytes = read_bounded(&file)?;
+            kept = metadata.is_file().then(|| Arc::new(file));
             Ok(bytes)
         });
         Self {
             bytes: bytes.map_err(|error| error.to_string()),
             is_stream,
+            file: kept,
         }
     }
+
+    /// Whether another file has taken the name, and this one still holds what was read.
+    fn is_final_before(&self, newer: &Self) -> bool {
+        let check = || {
+            let (mut old, new) = (self.file.as_deref()?, newer.file.as_deref()?);
+            let is_another = old.metadata().ok()?.ino() != new.metadata().ok()?.ino();
+            old.rewind().ok()?;
+            Some(is_another && read_bounded(old).ok()? == *self.bytes.as_ref().ok()?)
+        };
+        check().unwrap_or(false)
+    }
+}
+
+fn read_bounded(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::other("it is larger than 16 MiB"));
+    }
+    Ok(bytes)
 }
 
 impl Files {
@@ -61,6 +89,19 @@ impl Files {
             }
         }
         files
+    }
+
+    /// The paths that `older` lacks, or has with other contents.
+    pub fn changed_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = &'a PathBuf> {
+        let changed =
+            |(path, contents): &(&PathBuf, &Contents)| older.0.get(*path) != Some(contents);
+        self.0.iter().filter(changed).map(|(path, _)| path)
+    }
+
+    /// Whether a whole file was read at `path`, as its replacement in `newer` proves.
+    pub fn was_replaced(&self, path: &Path, newer: &Self) -> bool {
+        let both = self.0.get(path).zip(newer.0.get(path));
+        both.is_some_and(|(old, new)| old.is_final_before(new))
     }
 
     /// When any of them was last written.

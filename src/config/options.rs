@@ -47,6 +47,15 @@ pub(super) struct Flags {
     #[arg(long, env = "NSMUX_EXCLUDE_NAMESPACES", value_name = "NAMES")]
     pub exclude_namespaces: Vec<String>,
 
+    /// Namespaces that are always in the set, unless they are excluded
+    #[arg(long, env = "NSMUX_INCLUDE_NAMESPACES", value_name = "NAMES")]
+    pub include_namespaces: Vec<String>,
+
+    /// Leave out namespaces where the account has no rights at all, and refuse writes outside the set
+    #[arg(long, env = "NSMUX_GRANTED_ONLY", value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub granted_only: Option<bool>,
+
     /// A YAML or JSON file of named sets and rules per kind; reloaded when it changes
     #[arg(long, env = "NSMUX_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -111,6 +120,8 @@ pub enum Mode {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub mode: Mode,
+    /// What `kubectl nsmux` has discovered, for a context that has no remembered set.
+    pub discovered: Vec<String>,
     pub(super) flags: Flags,
     /// The ids of the arguments that came from variables. clap ranks a flag above its own
     /// variable, but `--namespaces-file` must also beat `NSMUX_NAMESPACES`.
@@ -123,9 +134,9 @@ impl Options {
         !self.choice().sources.is_empty() || self.flags.config.is_some()
     }
 
-    pub(super) fn on_forbidden(&self) -> Option<OnForbidden> {
-        let personal = (self.mode == Mode::Plugin).then_some(OnForbidden::Skip);
-        self.flags.on_forbidden.or(personal)
+    /// Whether the user has said what is to happen about forbidden namespaces.
+    pub fn chooses_on_forbidden(&self) -> bool {
+        self.flags.on_forbidden.is_some()
     }
 
     pub(super) fn virtual_namespaces(&self) -> Option<bool> {
@@ -204,6 +215,7 @@ impl FromArgMatches for Options {
         let ids = matches.ids().map(clap::Id::as_str);
         Ok(Self {
             mode: Mode::default(),
+            discovered: Vec::new(),
             flags: Flags::from_arg_matches(matches)?,
             variables: ids.filter(is_variable).map(Into::into).collect(),
         })

@@ -19,7 +19,7 @@ use crate::{object::Namespace, wire::LabelSelector};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selection {
-    /// Empty only if discovered. Exclusions are already applied.
+    /// Empty only if discovered, or not chosen. Exclusions are already applied.
     Named(Arc<BTreeSet<Namespace>>),
     All {
         except: Arc<BTreeSet<Namespace>>,
@@ -122,14 +122,12 @@ impl Choice {
         let mut follows = 0;
         for Placed { place, value } in &self.sources {
             match value {
-                Source::Names(entries) => {
-                    fixed = self.named(entries, place, &matcher, &mut loader.problems)
-                }
+                Source::Names(entries) => fixed = self.named(entries, place, &mut loader.problems),
                 Source::File(path) => {
                     let file = Place::file(path);
                     fixed = loader.read(&place.holds(path.clone())).and_then(|text| {
                         let entries = names::split_file(&text, &file);
-                        self.named(&entries, &file, &matcher, &mut loader.problems)
+                        self.named(&entries, &file, &mut loader.problems)
                     });
                 }
                 Source::Discovered => {
@@ -170,20 +168,27 @@ impl Choice {
         }
     }
 
+    /// Those of `entries` that no exclusion matches.
+    pub fn unexcluded(&self, entries: &[Entry], problems: &mut Problems) -> BTreeSet<Namespace> {
+        // `resolve` reports the mistakes in the exclusions.
+        let exclude = globs(&self.exclude, &mut Problems::default());
+        let mut members = BTreeSet::new();
+        for Placed { place, value: name } in entries {
+            problems.check(place, names::check_namespace(name));
+            if !exclude.iter().any(|glob| glob.matches(name)) {
+                members.insert(Namespace::new(name));
+            }
+        }
+        members
+    }
+
     fn named(
         &self,
         entries: &[Entry],
         place: &Place,
-        matcher: &Matcher,
         problems: &mut Problems,
     ) -> Option<Selection> {
-        let mut members = BTreeSet::new();
-        for Placed { place, value: name } in entries {
-            problems.check(place, names::check_namespace(name));
-            if !matcher.exclude.iter().any(|glob| glob.matches(name)) {
-                members.insert(Namespace::new(name));
-            }
-        }
+        let members = self.unexcluded(entries, problems);
         match self.exclude.first() {
             _ if !members.is_empty() => return Some(Selection::Named(Arc::new(members))),
             Some(exclusion) if !entries.is_empty() => {

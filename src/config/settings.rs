@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
+    sync::Arc,
 };
 
 use super::{
@@ -35,6 +36,11 @@ pub struct Settings {
     pub static_objects: Vec<Placed<StaticObject>>,
     pub virtual_namespaces: bool,
     pub confine: bool,
+    /// Of `--include-namespaces`.
+    pub included: BTreeSet<Namespace>,
+    pub granted_only: bool,
+    /// Nobody has chosen the default set, so its `selection` is empty and means nothing.
+    pub lacks_default_set: bool,
     pub warnings: Vec<String>,
     pub(super) options: Options,
     pub(super) files: Files,
@@ -79,9 +85,20 @@ impl Fallback {
         }
     }
 
+    /// Whether the default set would be the remembered one, if there were one.
+    pub fn yields_to_remembered(&self, mode: Mode) -> bool {
+        self.watch_namespace(mode).is_none()
+    }
+
+    /// It is meant for operators, so one that is left exported must not steer a person's kubectl.
+    fn watch_namespace(&self, mode: Mode) -> Option<&str> {
+        let list = self.watch_namespace.as_deref();
+        list.filter(|_| mode != Mode::Plugin)
+    }
+
     fn source(
         &self,
-        mode: Mode,
+        options: &Options,
         exclude: &[names::Entry],
         warnings: &mut Vec<String>,
     ) -> Option<Placed<Source>> {
@@ -89,29 +106,27 @@ impl Fallback {
             let place = Place::from(place);
             Some(place.holds(Source::Names(names::split(list, &place))))
         };
-        match &self.watch_namespace {
-            Some(list) if trim(list).is_empty() => {
-                warnings.push("WATCH_NAMESPACE is set but empty, which by the operators' convention means all namespaces".into());
-                return Some(Place::from("WATCH_NAMESPACE").holds(Source::All));
+        if let Some(list) = self.watch_namespace(options.mode) {
+            if !self.remembered.is_empty() {
+                warnings.push("WATCH_NAMESPACE replaces the set of `nsmux use`".into());
             }
-            Some(list) => return named("WATCH_NAMESPACE", list),
-            None if !self.remembered.is_empty() => {
-                return named("nsmux use", &self.remembered.join(","));
+            if !trim(list).is_empty() {
+                return named("WATCH_NAMESPACE", list);
             }
-            None if mode == Mode::Plugin => {
-                return Some(Place::from("kubectl nsmux").holds(Source::Discovered));
-            }
-            None => {}
+            warnings.push("WATCH_NAMESPACE is set but empty, which by the operators' convention means all namespaces".into());
+            return Some(Place::from("WATCH_NAMESPACE").holds(Source::All));
+        }
+        if !self.remembered.is_empty() {
+            return named("nsmux use", &self.remembered.join(","));
+        }
+        if !options.discovered.is_empty() {
+            return named("discovery", &options.discovered.join(","));
         }
         let own = self.own_namespace.as_ref()?;
         if let Some(entry) = exclude.first() {
             warnings.push(format!(
                 "{} does not choose a set, so only {own} is served; to serve all other namespaces, add --all-namespaces",
                 entry.place
-            ));
-        } else if mode == Mode::Run {
-            warnings.push(format!(
-                "no namespaces were given, so a list of all namespaces shows only {own}; choose them with `nsmux use a,b`, --namespaces or --discover-namespaces"
             ));
         }
         named("the pod's or context's own namespace", own)
@@ -150,9 +165,15 @@ impl Settings {
         let default_set = default_set(&file, !outer.sources.is_empty(), &mut loader.problems);
         let unnamed = || Place::from("--namespaces").holds(SetSection::default());
         let section = file.sets.entry(default_set.clone()).or_insert_with(unnamed);
-        let outer_sources = section
+        let outer_sources = section.value.rank(outer, fallback, options, &mut warnings);
+        // A proxy is of use without a set, for all but reads at cluster scope.
+        let lacks_default_set =
+            section.value.choice.sources.is_empty() && options.mode != Mode::Tool;
+        let included = options.entries("include_namespaces", &flags.include_namespaces);
+        let included = section
             .value
-            .rank(outer, fallback, options.mode, &mut warnings);
+            .choice
+            .unexcluded(&included, &mut loader.problems);
 
         let mut sets = BTreeMap::new();
         for (name, section) in file.sets {
@@ -162,19 +183,15 @@ impl Settings {
                         "set {name} has no namespaces; give it namespaces, namespacesFile, namespaceSelector, namespacePattern or allNamespaces"
                     );
                     loader.problems.add(&section.place, message);
-                } else if loader.problems.count() == 0 {
+                } else if !lacks_default_set && loader.problems.count() == 0 {
                     // After another mistake, such as an unreadable file, this is only its echo.
                     let message =
                         "no namespaces are given; use --namespaces, --namespaces-file or --config";
                     loader.problems.add(&section.place, message);
                 }
             }
-            sets.extend(
-                section
-                    .value
-                    .resolve(options.on_forbidden(), loader)
-                    .map(|set| (name, set)),
-            );
+            let set = section.value.resolve(flags.on_forbidden, loader);
+            sets.insert(name, set);
         }
 
         let empty = options.entries("empty", &flags.empty).into_iter();
@@ -209,11 +226,21 @@ impl Settings {
                 .virtual_namespaces()
                 .unwrap_or(file.virtual_namespaces),
             confine: flags.confine.unwrap_or(file.confine),
+            included,
+            granted_only: flags.granted_only == Some(true),
+            lacks_default_set,
             warnings,
             options: options.clone(),
             files: loader.files.clone(),
             outer_sources,
         }
+    }
+
+    /// Whether no flag, variable or file gives the default set.
+    pub fn leaves_default_set_open(&self) -> bool {
+        let is_fallback =
+            !self.outer_sources.is_empty() && self.options.choice().sources.is_empty();
+        self.lacks_default_set || is_fallback
     }
 
     /// Whether any set depends on the cluster's Namespace objects.
@@ -300,7 +327,7 @@ impl SetSection {
         &mut self,
         outer: Choice,
         fallback: &Fallback,
-        mode: Mode,
+        options: &Options,
         warnings: &mut Vec<String>,
     ) -> Vec<Placed<Source>> {
         let choice = &mut self.choice;
@@ -319,12 +346,12 @@ impl SetSection {
         if choice.sources.is_empty() {
             choice
                 .sources
-                .extend(fallback.source(mode, &choice.exclude, warnings));
+                .extend(fallback.source(options, &choice.exclude, warnings));
         }
         choice.sources.clone()
     }
 
-    fn resolve(self, on_forbidden: Option<OnForbidden>, loader: &mut Loader) -> Option<Set> {
+    fn resolve(self, on_forbidden: Option<OnForbidden>, loader: &mut Loader) -> Set {
         let selection = self.choice.resolve(loader);
         let kinds = self
             .kinds
@@ -336,13 +363,13 @@ impl SetSection {
             _ => source.place.to_string(),
         };
         let origins: Vec<String> = self.choice.sources.iter().map(origin).collect();
-        Some(Set {
-            selection: selection?,
+        Set {
+            selection: selection.unwrap_or_else(|| Selection::Named(Arc::default())),
             origin: origins.join(" and "),
             skip_forbidden: on_forbidden
                 .map_or(self.skip_forbidden, |action| action == OnForbidden::Skip),
             kinds,
-        })
+        }
     }
 }
 

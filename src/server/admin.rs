@@ -8,30 +8,38 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
 use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    connection::listen::Handler, guard::check_site, refusals::RefusalReport, reply, route::Router,
+    connection::listen::Handler,
+    guard::{bears, check_site},
+    refusals::RefusalReport,
+    reply,
+    route::Router,
 };
 use crate::{
     cache::Report,
+    state::{self, Folder, authority},
     telemetry::metrics::METRICS,
     upstream::{Body, Whereabouts, full, is_loopback},
     wire::Status,
 };
 
+const STATUS: &str = "/status";
 const TEXT: &str = "text/plain; charset=utf-8";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// What stands between nsmux and being ready, by name.
+/// What stands between nsmux and being ready, by name. Anyone may read it, so the reasons are fixed
+/// texts that tell nothing of the cluster.
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<Mutex<BTreeMap<&'static str, String>>>);
+pub struct Readiness(Arc<Mutex<BTreeMap<&'static str, &'static str>>>);
 
 impl Readiness {
-    pub fn block(&self, name: &'static str, reason: impl Into<String>) {
-        self.0.lock().insert(name, reason.into());
+    pub fn block(&self, name: &'static str, reason: &'static str) {
+        self.0.lock().insert(name, reason);
     }
 
     pub fn clear(&self, name: &'static str) {
@@ -58,13 +66,50 @@ impl Readiness {
 pub struct StatusPage {
     #[serde(flatten)]
     pub report: Report,
-    #[serde(default)]
+    /// The namespaces that `--granted-only` leaves out.
+    pub ungranted: Vec<String>,
     pub refusals: Vec<RefusalReport>,
-    #[serde(default)]
-    pub upstream: Option<Whereabouts>,
+    pub upstream: Whereabouts,
+}
+
+/// On a 401, this header names the state folder that holds the token, in percent-encoding.
+pub const STATE_DIR_HEADER: HeaderName = HeaderName::from_static("nsmux-state-dir");
+
+/// The port is plain HTTP, so this token opens nothing else, and ends with the process.
+pub struct StatusToken {
+    token: String,
+    folder: HeaderValue,
+}
+
+impl StatusToken {
+    pub fn issue(folder: &Folder) -> anyhow::Result<Self> {
+        let token = authority::new_token()?;
+        folder.write_private(state::STATUS_TOKEN, &token)?;
+        let path = percent_encode(
+            folder.path().as_os_str().as_encoded_bytes(),
+            NON_ALPHANUMERIC,
+        );
+        let folder = path.to_string().try_into()?;
+        Ok(Self { token, folder })
+    }
+
+    fn refusal(&self, request: &Request<Body>) -> Option<Response<Body>> {
+        if request.uri().path() != STATUS || bears(request.headers(), &self.token) {
+            return None;
+        }
+        let mut refusal = reply(Status::unauthorized(
+            "/status needs the bearer token in private/status-token of the state folder; `nsmux status` finds it",
+        ));
+        refusal
+            .headers_mut()
+            .insert(STATE_DIR_HEADER, self.folder.clone());
+        Some(refusal)
+    }
 }
 
 pub struct Admin {
+    /// Wherever the API needs a token.
+    pub status_token: Option<StatusToken>,
     pub readiness: Readiness,
     /// Empty until start-up is over.
     pub router: Arc<OnceLock<Arc<Router>>>,
@@ -75,6 +120,13 @@ pub struct Admin {
 
 impl Handler for Admin {
     fn handle(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+        if let Some(refusal) = self
+            .status_token
+            .as_ref()
+            .and_then(|it| it.refusal(&request))
+        {
+            return Box::pin(std::future::ready(refusal));
+        }
         let response = self.page(&request).map_or_else(reply, |(media, page)| {
             let mut response = Response::new(full(page));
             response
@@ -104,14 +156,15 @@ impl Admin {
                     .map_err(|error| Status::internal(error.to_string()))?;
                 Ok((PROMETHEUS, page.into()))
             }
-            "/status" => {
+            STATUS => {
                 let router = self.router.get();
                 let router =
                     router.ok_or_else(|| Status::unavailable("nsmux is still starting"))?;
                 let page = serde_json::to_vec(&StatusPage {
                     report: router.report(),
+                    ungranted: router.ungranted(),
                     refusals: router.refusals(),
-                    upstream: Some(self.upstream.clone()),
+                    upstream: self.upstream.clone(),
                 });
                 let page = page.map_err(|error| Status::internal(error.to_string()))?;
                 Ok(("application/json", page.into()))

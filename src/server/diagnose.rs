@@ -18,6 +18,9 @@ use crate::{
 /// Above the API server's own limit on a request, which a refusal may quote.
 const MAX_STATUS_BYTES: usize = 8 << 20;
 
+/// How the API server begins a denial by one of the policies that `inject` writes.
+const OWN_POLICY: &str = "ValidatingAdmissionPolicy 'nsmux";
+
 pub struct Observer {
     pub upstream: Upstream,
     pub discovery: Discovery,
@@ -36,7 +39,8 @@ pub struct Asked<'a> {
 
 impl Observer {
     pub fn is_refusal(response: &Response<Body>) -> bool {
-        response.status() == StatusCode::FORBIDDEN
+        // An admission policy denies with either of these.
+        [StatusCode::FORBIDDEN, StatusCode::UNPROCESSABLE_ENTITY].contains(&response.status())
             || response.extensions().get::<Refused>().is_some()
     }
 
@@ -52,7 +56,7 @@ impl Observer {
         let status = match upstream::read(body, MAX_STATUS_BYTES).await {
             Ok(status) => status,
             Err(why) => {
-                let message = format!("nsmux cannot read the API server's 403: {why}");
+                let message = format!("nsmux cannot read the API server's refusal: {why}");
                 return reply(Status::bad_gateway(message));
             }
         };
@@ -61,6 +65,14 @@ impl Observer {
         let right = Attributes::of_request(asked.method, asked.uri, asked.path);
         let cause = if let Some(cause) = head.extensions.remove() {
             Some(cause)
+        } else if says(OWN_POLICY) {
+            let Status { message, .. } = Status::from_reply(head.status, &head.headers, &status);
+            let denial = message.split_once("denied request: ").map(|(_, rest)| rest);
+            self.refusals
+                .record_denial(&right, denial.unwrap_or(&message));
+            None
+        } else if head.status != StatusCode::FORBIDDEN {
+            None
         } else if says("attempting to grant RBAC permissions") {
             Some(Cause::Escalates)
         } else if right.is_list_or_watch() || (says(" cannot ") && says(" in API group ")) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::prelude::*;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request,
@@ -54,16 +55,20 @@ pub struct Secured {
 
 impl Guard {
     /// Takes credentials that stand for nsmux itself out of the request.
-    pub fn judge<B>(&self, request: &mut Request<B>) -> Result<Caller, Status> {
+    pub async fn judge<B>(&self, request: &mut Request<B>) -> Result<Caller, Status> {
         let covered = |host: &str| {
             let tls = self.tls.as_ref();
             tls.is_some_and(|tls| tls.certificates.current().covers(host))
         };
-        let has_credentials = credentials(request.headers()).next().is_some();
-        let is_verified = self.tls.as_ref().is_some_and(|Secured { tokens, .. }| {
-            let mut given = credentials(request.headers());
-            has_credentials && given.all(|token| token.is_some_and(|t| tokens.contains(&t)))
-        });
+        let given = Vec::from_iter(credentials(request.headers()));
+        let has_credentials = !given.is_empty();
+        let mut is_verified = has_credentials;
+        for token in given {
+            is_verified = match self.tls.as_ref().zip(token).filter(|_| is_verified) {
+                Some((tls, token)) => tls.tokens.contains(&token).await?,
+                None => false,
+            };
+        }
         let is_own = |host: &str| is_loopback(host) || covered(host);
         // No web page can know such a token, and dashboards pass on the Origin of their own.
         match is_verified {
@@ -182,6 +187,12 @@ pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]
     values
         .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
         .map(<[u8]>::trim_ascii)
+}
+
+/// Whether the request has this bearer token.
+pub fn bears(headers: &HeaderMap, token: &str) -> bool {
+    let is_it = |given: Vec<u8>| verify_slices_are_equal(&given, token.as_bytes()).is_ok();
+    credentials(headers).flatten().any(is_it)
 }
 
 /// Every credential in the request: its bearer token, or `None` if it is of another form.

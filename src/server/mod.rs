@@ -1,7 +1,9 @@
 //! The way of a request: listen, guard, route; then one file per answer.
 
+mod absence;
 mod admin;
 mod attributes;
+mod client_certificates;
 mod cluster_scoped;
 mod connection;
 mod diagnose;
@@ -9,6 +11,7 @@ mod forward;
 mod guard;
 mod merged;
 mod namespaced;
+mod partial;
 pub mod proxy;
 mod publish;
 mod read_only;
@@ -19,11 +22,16 @@ mod startup_probe;
 pub mod stream;
 mod tokens;
 mod uri;
+mod usage;
 mod write;
 
 use http::Response;
 
-pub use self::{admin::StatusPage, forward::forward, guard::Caller};
+pub use self::{
+    admin::{STATE_DIR_HEADER, StatusPage},
+    forward::forward,
+    guard::Caller,
+};
 use crate::{
     upstream::{Body, full},
     wire::Status,

@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    admin::{Admin, Readiness},
+    admin::{Admin, Readiness, StatusToken},
     connection::{
         drain::Shutdown,
         listen::{self, Handler, Server},
@@ -26,16 +26,17 @@ use super::{
     reply,
     review::Reviews,
     route::{Parts, Router},
-    startup_probe,
+    startup_probe::{self, Unreachable},
     tokens::{POD_TOKEN, Tokens},
 };
 use crate::{
     cache::{self, Cache, ServedResources},
-    config::{self, limits::Limits},
+    config::{self, Mode, limits::Limits},
     sets::{OnLeave, Sets},
-    state::{self, Folder, Lifetime, authority},
+    state::{self, Folder, Lifetime, Readers, authority, edits::Edits},
     telemetry::{logging, metrics::METRICS},
     upstream::{self, Body, Discovery, Upstream},
+    wire::Status,
 };
 
 /// The flags that `serve` and `run` share.
@@ -51,7 +52,7 @@ pub struct Options {
         long,
         env = "NSMUX_ON_LEAVE",
         value_name = "ACTION",
-        default_value = "allow",
+        default_value = "read-only",
         ignore_case = true
     )]
     on_leave: OnLeave,
@@ -81,13 +82,17 @@ pub struct Placement {
     /// `None` for the user's own folder.
     pub state_dir: Option<PathBuf>,
     pub lifetime: Lifetime,
-    pub tls_by_default: bool,
+    /// For a kubectl command that only prints: a kind that is forbidden in some namespaces is
+    /// listed in the others, and [`Proxy::omissions`] tells what was left out.
+    pub lists_what_it_can: bool,
 }
 
 /// A running nsmux.
 pub struct Proxy {
     upstream: Upstream,
     readiness: Readiness,
+    router: Arc<Router>,
+    unreachable: Unreachable,
     /// Holds the state folder's lock.
     publisher: Arc<Publisher>,
     publishing: JoinHandle<()>,
@@ -99,20 +104,35 @@ pub struct Proxy {
 impl Proxy {
     /// Returns once the listeners accept requests and the kubeconfig is written.
     pub async fn start(options: &Options, placement: Placement) -> anyhow::Result<Self> {
-        let limits = &options.limits;
-        let use_tls = options.tls.is_on(placement.tls_by_default)?;
+        let upstream = Self::connect(options, placement.listen).await?;
+        Self::start_on(upstream, options, placement).await
+    }
+
+    /// The first half of [`Proxy::start`], for a caller that has questions for the API server.
+    pub async fn connect(options: &Options, listen: SocketAddr) -> anyhow::Result<Upstream> {
         ensure!(
-            use_tls || is_loopback(placement.listen),
-            "--listen {} would lend nsmux's identity to the whole network: add --tls, or listen on 127.0.0.1",
-            placement.listen
+            options.tls.is_on()? || is_loopback(listen),
+            "--listen {listen} would lend nsmux's identity to the whole network: drop --tls=false, or listen on 127.0.0.1",
         );
-        let upstream = Upstream::connect(&options.upstream, limits).await?;
-        if upstream.is_nsmux(placement.listen).await {
+        let upstream = Upstream::connect(&options.upstream, &options.limits).await?;
+        if upstream.is_nsmux(listen).await {
             bail!(startup_probe::is_nsmux(&upstream));
         }
+        Ok(upstream)
+    }
 
+    pub async fn start_on(
+        upstream: Upstream,
+        options: &Options,
+        placement: Placement,
+    ) -> anyhow::Result<Self> {
+        let (limits, use_tls) = (&options.limits, options.tls.is_on()?);
         let at = upstream.whereabouts();
-        let seed = format!("{} {:?} {:?}", at.server, at.context, placement.lifetime);
+        let mut seed = format!("{} {:?} {:?}", at.server, at.context, placement.lifetime);
+        if placement.lifetime == Lifetime::OneProcess {
+            // No folder remembers the last user of this port, whose clients may still be about.
+            seed += upstream.identity();
+        }
         let listener = listen::bind(placement.listen, "--listen", &seed)?;
         let address = reachable(listener.local_addr()?);
         let admin = placement
@@ -125,7 +145,8 @@ impl Proxy {
             None => Folder::default_path(address.port())?,
         };
         let folder = Folder::open(&path, placement.lifetime)?;
-        state::cluster::record(&folder, &upstream)?;
+        let url = format!("{}://{address}", if use_tls { "https" } else { "http" });
+        state::cluster::record(&folder, &upstream, &url)?;
         let tls = use_tls.then(|| secure(&options.tls, address, &upstream, &folder));
         let tls = tls.transpose()?;
 
@@ -136,8 +157,11 @@ impl Proxy {
             startup_probe::BLOCKER,
             "the API server has not answered yet",
         );
-        if let Some(listener) = admin {
+        let admin_url = admin_address.map(|address| format!("http://{}", reachable(address)));
+        if let Some((listener, url)) = admin.zip(admin_url.as_ref()) {
+            folder.publish(state::ADMIN_URL, &format!("{url}\n"), Readers::All)?;
             let admin = Admin {
+                status_token: use_tls.then(|| StatusToken::issue(&folder)).transpose()?,
                 readiness: readiness.clone(),
                 router: router_slot.clone(),
                 upstream: at.clone(),
@@ -157,39 +181,43 @@ impl Proxy {
             cache: Cache::start(settings, served_resources(&folder), shutdown.clone()),
             max_object_bytes: limits.max_object_bytes,
             reviews: options.reviews,
+            lists_what_it_can: placement.lists_what_it_can,
         }));
         let secured = tls.as_ref().map(|(secured, _)| secured.clone());
         let certificates = secured.as_ref().map(|secured| secured.certificates.clone());
+        let unreachable = Unreachable::default();
         let api = Api {
+            unreachable: (options.sets.mode == Mode::Plugin).then(|| unreachable.clone()),
             guard: Guard {
                 tls: secured,
                 impersonates: upstream.impersonates(),
             },
-            router: router_slot.get_or_init(|| router).clone(),
+            router: router_slot.get_or_init(|| router.clone()).clone(),
             shutdown: shutdown.clone(),
         };
-        let serving =
-            tokio::spawn(Server::new(api, certificates, limits).run(listener, shutdown.clone()));
-
-        let admin_url = admin_address.map(|address| format!("http://{}", reachable(address)));
-        if let Some(url) = &admin_url {
-            folder.publish(state::ADMIN_URL, &format!("{url}\n"))?;
-        }
         if !use_tls {
             folder.withdraw(state::CA_BUNDLE);
         }
+        let is_in_pod = Path::new(POD_TOKEN).exists();
         let publisher = Arc::new(Publisher {
+            // In a pod with a kubeconfig, as on a shared machine, a plain folder is the user's own.
+            is_shared_with_pod: is_in_pod && (at.context.is_none() || folder.is_mounted()),
             folder,
-            url: format!("{}://{address}", if use_tls { "https" } else { "http" }),
+            url,
             upstream: upstream.clone(),
             sets,
             tls,
         });
+        publisher.recall_members()?;
+        let serving =
+            tokio::spawn(Server::new(api, certificates, limits).run(listener, shutdown.clone()));
         publisher.publish()?;
         readiness.clear("start");
         let proxy = Self {
             upstream,
             readiness,
+            router,
+            unreachable,
             publishing: tokio::spawn(publisher.clone().keep_publishing()),
             publisher,
             serving,
@@ -214,9 +242,24 @@ impl Proxy {
         self.publisher.folder.path().join(state::KUBECONFIG)
     }
 
+    /// What programs have changed in that file.
+    pub fn edits(&self) -> anyhow::Result<Edits> {
+        self.publisher.edits()
+    }
+
+    /// See [`Placement::lists_what_it_can`].
+    pub fn omissions(&self) -> Vec<String> {
+        self.router.omissions()
+    }
+
+    /// Why the API server has never answered, if that is known.
+    pub fn unreachable(&self) -> Option<String> {
+        self.unreachable.lock().clone()
+    }
+
     /// Becomes ready at the API server's first answer. Resolves only if nsmux cannot go on.
     pub async fn failure(&self) -> anyhow::Error {
-        match startup_probe::establish(&self.upstream, &self.readiness).await {
+        match startup_probe::establish(&self.upstream, &self.readiness, &self.unreachable).await {
             Ok(()) => std::future::pending().await,
             Err(error) => error,
         }
@@ -238,6 +281,8 @@ impl Proxy {
 
 /// The API listener's way in.
 struct Api {
+    /// Given in the plugin. kubectl asks five times before it gives up, and dials are paced.
+    unreachable: Option<Unreachable>,
     guard: Guard,
     router: Arc<Router>,
     shutdown: CancellationToken,
@@ -254,8 +299,11 @@ impl Api {
         if let Some(response) = startup_probe::intercept(&request) {
             return response;
         }
-        match self.guard.judge(&mut request) {
+        match self.guard.judge(&mut request).await {
             Ok(caller) => {
+                if let Some(why) = self.unreachable.as_ref().and_then(|it| it.lock().clone()) {
+                    return reply(Status::unavailable(why));
+                }
                 request
                     .extensions_mut()
                     .insert(Shutdown(self.shutdown.clone()));

@@ -21,6 +21,8 @@ pub struct Check<'a> {
     pub upstream: &'a Upstream,
     pub discovery: &'a Discovery,
     pub caller: Caller,
+    /// As with `--granted-only`: a closed namespace need not have been in the set.
+    pub closes_all_outside: bool,
     pub max_object_bytes: usize,
 }
 
@@ -43,6 +45,9 @@ impl Check<'_> {
             Ok(permit) => Ok((Request::from_parts(head, body), Some(permit))),
             Err(namespace) => match self.removing_finalizers(&head, body).await? {
                 Some(body) => Ok((Request::from_parts(head, full(body)), None)),
+                None if self.closes_all_outside => Err(Status::forbidden(format!(
+                    "namespace {namespace:?} is outside the set {set:?}, and nsmux runs with --granted-only; writes are allowed once it joins"
+                ))),
                 None => Err(refusal(&namespace, set)),
             },
         })

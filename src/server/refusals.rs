@@ -21,6 +21,10 @@ const MAX_WORD_CHARS: usize = 253;
 pub enum Cause {
     Confined,
     Left,
+    /// nsmux has no set, or its answer for the set would mislead.
+    Unanswerable,
+    /// The admission policy that `inject` wrote denied it.
+    OwnPolicy,
     /// It writes a Role or a binding with rights that the account does not hold.
     Escalates,
     OwnNamespace,
@@ -69,6 +73,8 @@ struct Entry {
     verbs: BTreeSet<String>,
     namespaces: BTreeSet<String>,
     names: BTreeSet<String>,
+    /// What an admission policy last said.
+    denial: String,
     count: u64,
     last: Instant,
 }
@@ -76,6 +82,14 @@ struct Entry {
 impl Refusals {
     /// Logs the first of each kind and cause.
     pub fn record(&self, asked: &Attributes, cause: Cause, is_review: bool) {
+        self.record_with(asked, cause, is_review, "");
+    }
+
+    pub fn record_denial(&self, asked: &Attributes, message: &str) {
+        self.record_with(asked, Cause::OwnPolicy, false, message);
+    }
+
+    fn record_with(&self, asked: &Attributes, cause: Cause, is_review: bool, denial: &str) {
         let key = Key {
             kind: clip(&asked.kind()),
             cause,
@@ -90,6 +104,7 @@ impl Refusals {
             verbs: BTreeSet::new(),
             namespaces: BTreeSet::new(),
             names: BTreeSet::new(),
+            denial: String::new(),
             count: 0,
             last: Instant::now(),
         });
@@ -102,6 +117,7 @@ impl Refusals {
                 words.insert(clip(word));
             }
         }
+        entry.denial = clip(denial);
         (entry.count, entry.last) = (entry.count + 1, Instant::now());
         // Whoever looks for a stand-in has warned of these already.
         let is_logged = !is_review
@@ -140,8 +156,15 @@ impl Entry {
         match cause {
             Cause::Confined => format!("add {namespaces} to the set, or drop --confine"),
             Cause::Left => {
-                format!("{namespaces} has left the set, and is read-only until it rejoins")
+                format!("{namespaces} has left the set or not joined it, and is read-only until it does")
             }
+            Cause::Unanswerable => {
+                "name what it is to work on, or add that to the set with `nsmux use` or --namespaces".into()
+            }
+            Cause::OwnPolicy => format!(
+                "the admission policy of `nsmux inject` denies it: {}",
+                self.denial
+            ),
             Cause::Escalates => "give the account itself every right that it hands out".into(),
             Cause::OwnNamespace => {
                 format!("grant {rule} with a Role in {namespaces}, nsmux's own namespace")

@@ -18,7 +18,7 @@ use super::{Caller, attributes::Attributes, forward};
 use crate::{
     object::Namespace,
     sets::{Members, Scope, View},
-    stand_in::has_stand_in,
+    stand_in::{has_stand_in, lacks_name},
     upstream::{self, Body, Discovery, Upstream, full},
     wire::{
         FieldSelector, Path, Resource, Status,
@@ -70,7 +70,7 @@ pub async fn handle(
     };
     if review.attributes.is_ours(reviews)
         && let Some(resource) = review.attributes.resource(upstream, discovery).await?
-        && let Some(verdict) = judge(upstream, view, set, &resource, &review).await?
+        && let Some(verdict) = judge(upstream, view, set, &resource, &review, reviews).await?
         && let Some(changed) = verdict.written_into(&body)
     {
         head.headers.remove(header::CONTENT_LENGTH);
@@ -90,13 +90,18 @@ async fn judge(
     set: &str,
     resource: &Resource,
     review: &Review,
+    reviews: Reviews,
 ) -> Result<Option<Verdict>, Status> {
     let asked = &review.attributes;
     if review.allowed && asked.verb != "watch" {
         return Ok(None);
     }
+    if asked.verb == "get" && !resource.namespaced {
+        return Ok(judge_stand_in_get(view, set, resource, asked));
+    }
     if !asked.is_list_or_watch() {
-        return match view.scope(set, resource).filter(|_| resource.namespaced) {
+        let is_covered = resource.namespaced && reviews == Reviews::AllVerbs;
+        return match view.scope(set, resource).filter(|_| is_covered) {
             Some(scope) => judge_in_each(upstream, &scope, asked).await,
             None => Ok(None),
         };
@@ -110,6 +115,9 @@ async fn judge(
         };
         let verdict = judge_merged(upstream, &scope, resource, asked).await?;
         return Ok(Some(verdict));
+    }
+    if !asked.name.is_empty() && lacks_name(view, set, resource, &asked.name) {
+        return Ok(None);
     }
     if view.virtual_namespaces() && resource.is_namespaces() {
         // Only a list can tell which all the namespaces are.
@@ -131,6 +139,24 @@ async fn judge(
         allowed: true,
         reason: format!("nsmux stands in for {resource}"),
     }))
+}
+
+/// Programs ask about get, list and watch together, and turn a feature off at any no. This grants
+/// nothing: reading a name that the stand-in lacks still gets the API server's 403.
+fn judge_stand_in_get(
+    view: &View,
+    set: &str,
+    resource: &Resource,
+    asked: &Attributes,
+) -> Option<Verdict> {
+    let is_virtual = view.virtual_namespaces() && resource.is_namespaces();
+    let stands_in = is_virtual || has_stand_in(view, resource, "list");
+    let is_shown = asked.name.is_empty() || !lacks_name(view, set, resource, &asked.name);
+    let is_object = asked.plural_and_subresource().1.is_empty();
+    (stands_in && is_shown && is_object).then(|| Verdict {
+        allowed: true,
+        reason: format!("nsmux stands in for {resource}"),
+    })
 }
 
 async fn judge_merged(
@@ -267,7 +293,7 @@ impl Attributes {
         let is_covered = if self.is_list_or_watch() {
             subresource.is_empty() && !self.resource.contains('/')
         } else {
-            reviews == Reviews::AllVerbs && !self.verb.is_empty()
+            self.verb == "get" || (reviews == Reviews::AllVerbs && !self.verb.is_empty())
         };
         is_covered && self.namespace.is_empty() && self.verb != "*" && subresource != "*"
     }

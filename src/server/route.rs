@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use http::{Method, Request, Response, StatusCode, Uri};
+use http::{Method, Request, Response, StatusCode, Uri, request};
 
 use super::{
     Caller,
+    absence::{self, Answerer},
     cluster_scoped::ClusterScoped,
     diagnose::{Asked, Observer},
     forward,
     merged::{self, Merged, count},
-    namespaced, read_only,
+    namespaced,
+    partial::PartialLists,
+    read_only,
     refusals::{Cause, RefusalReport, Refusals},
     reply,
     review::{self, Reviews},
     uri::{with_query, with_selector},
+    usage::Usage,
     write,
 };
 use crate::{
@@ -31,6 +35,7 @@ pub struct Parts {
     pub cache: Arc<Cache>,
     pub max_object_bytes: usize,
     pub reviews: Reviews,
+    pub lists_what_it_can: bool,
 }
 
 pub struct Router {
@@ -40,6 +45,9 @@ pub struct Router {
     merged: Arc<Merged>,
     cluster_scoped: ClusterScoped,
     observer: Observer,
+    partial_lists: Option<PartialLists>,
+    /// `None` in a pod, where nobody runs discovery afterwards.
+    usage: Option<Usage>,
     max_object_bytes: usize,
 }
 
@@ -52,6 +60,7 @@ impl Router {
             cache,
             max_object_bytes,
             reviews,
+            lists_what_it_can,
         }: Parts,
     ) -> Self {
         let api_server = cache.api_server(upstream.clone(), discovery.clone());
@@ -64,6 +73,8 @@ impl Router {
                 reviews,
                 refusals: Refusals::default(),
             },
+            partial_lists: lists_what_it_can.then(PartialLists::default),
+            usage: upstream.context().map(|_| Usage::new(upstream.url())),
             upstream,
             discovery,
             sets,
@@ -79,8 +90,9 @@ impl Router {
             default: name == view.default_set(),
             namespaces: view
                 .members(name)
-                .map(|members| members.to_string())
-                .unwrap_or_default(),
+                .map_or("none chosen: see `nsmux use`".into(), |members| {
+                    members.to_string()
+                }),
         });
         Report {
             sets: sets.collect(),
@@ -90,6 +102,20 @@ impl Router {
 
     pub fn refusals(&self) -> Vec<RefusalReport> {
         self.observer.refusals.report()
+    }
+
+    pub fn ungranted(&self) -> Vec<String> {
+        let view = self.sets.current();
+        Vec::from_iter(
+            view.ungranted()
+                .into_iter()
+                .flatten()
+                .map(ToString::to_string),
+        )
+    }
+
+    pub fn omissions(&self) -> Vec<String> {
+        Vec::from_iter(self.partial_lists.iter().flat_map(PartialLists::omissions))
     }
 
     pub async fn handle(&self, caller: Caller, mut request: Request<Body>) -> Response<Body> {
@@ -102,6 +128,12 @@ impl Router {
         let path = Path::parse(uri.path());
         let response = self.route(caller, view, set, path.as_ref(), request).await;
         let response = response.unwrap_or_else(refuse);
+        if let Some((usage, path)) = self.usage.as_ref().zip(path.as_ref())
+            && let Some(namespace) = &path.namespace
+            && response.status().is_success()
+        {
+            usage.note(namespace).await;
+        }
         match &path {
             Some(path) if caller == Caller::Own && Observer::is_refusal(&response) => {
                 let asked = Asked {
@@ -135,6 +167,7 @@ impl Router {
                 upstream: &self.upstream,
                 discovery: &self.discovery,
                 caller,
+                closes_all_outside: view.ungranted().is_some(),
                 max_object_bytes: self.max_object_bytes,
             };
             (request, _permit) = match Box::pin(check.admit(gate, set, request)).await? {
@@ -153,6 +186,7 @@ impl Router {
         if own
             && request.method() == Method::GET
             && let Some(name) = cluster_scoped_name(path)
+            && !absence::acts_on_answer(request.headers())
         {
             return Box::pin(self.object(set, path, name, request)).await;
         }
@@ -164,6 +198,7 @@ impl Router {
             return Ok(Box::pin(review).await.unwrap_or_else(reply));
         }
         if own
+            && view.members(set).is_some()
             && let Some(answer) = namespaced::answer(&self.merged, set, path, &mut request).await?
         {
             return Ok(answer);
@@ -205,29 +240,46 @@ impl Router {
                 }
             }
         };
-        if resource.namespaced {
-            count("merged");
-            let (target, (head, _)) = (self.merged.target(set, &resource), request.into_parts());
-            return Ok(merged::answer(&target, &resource, path, head)
-                .await
-                .unwrap_or_else(reply));
-        }
-        let mut narrowed = request.uri().clone();
-        if let Some(kind) = view.cluster_kind(&resource) {
-            let selectors = [
-                ("labelSelector", &kind.label_selector),
-                ("fieldSelector", &kind.field_selector),
-            ];
-            for (name, selector) in selectors
-                .into_iter()
-                .filter(|(_, selector)| !selector.is_empty())
-            {
-                narrowed = with_selector(&narrowed, name, selector)?;
+        let (mut head, _) = request.into_parts();
+        let answerer = match absence::answerer(view, set, &resource, path, &head) {
+            Ok(answerer) => answerer,
+            Err(status) => return Ok(refuse_for(Cause::Unanswerable, status)),
+        };
+        match answerer {
+            Answerer::Nsmux if resource.namespaced => {
+                return Ok(self.merge(set, &resource, path, head).await);
             }
+            Answerer::Nsmux => {
+                let narrowed = narrowed(view, &resource, &head.uri)?;
+                let request = Request::from_parts(head, empty());
+                let kinds = &self.cluster_scoped;
+                return kinds
+                    .list_or_watch(set, &resource, path, request, narrowed)
+                    .await;
+            }
+            Answerer::ApiServerNarrowed => head.uri = narrowed(view, &resource, &head.uri)?,
+            Answerer::ApiServer => {}
         }
-        self.cluster_scoped
-            .list_or_watch(set, &resource, path, request, narrowed)
+        Ok(self
+            .forward(Caller::Own, Request::from_parts(head, empty()))
+            .await)
+    }
+
+    async fn merge(
+        &self,
+        set: &str,
+        resource: &Arc<Resource>,
+        path: &Path,
+        head: request::Parts,
+    ) -> Response<Body> {
+        count("merged");
+        if let Some(partial) = &self.partial_lists {
+            return Box::pin(partial.answer(&self.merged, set, resource, path, head)).await;
+        }
+        let target = self.merged.target(set, resource);
+        merged::answer(&target, resource, path, head)
             .await
+            .unwrap_or_else(reply)
     }
 
     async fn object(
@@ -280,6 +332,21 @@ impl Router {
         count("forwarded");
         forward(&self.upstream, caller, request).await
     }
+}
+
+/// With the selectors that are configured for a cluster-scoped kind.
+fn narrowed(view: &View, resource: &Resource, uri: &Uri) -> Result<Uri, Status> {
+    let mut narrowed = uri.clone();
+    if let Some(kind) = view.cluster_kind(resource) {
+        let selectors = [
+            ("labelSelector", &kind.label_selector),
+            ("fieldSelector", &kind.field_selector),
+        ];
+        for (name, selector) in selectors.into_iter().filter(|(_, it)| !it.is_empty()) {
+            narrowed = with_selector(&narrowed, name, selector)?;
+        }
+    }
+    Ok(narrowed)
 }
 
 /// The name, if the path is that of one cluster-scoped object.

@@ -1,9 +1,10 @@
 //! The first contact with the API server, until which nsmux is not ready.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::bail;
 use http::{HeaderName, Request, Response, StatusCode};
+use parking_lot::Mutex;
 
 use super::{admin::Readiness, reply};
 use crate::{
@@ -17,28 +18,42 @@ pub const BLOCKER: &str = "upstream";
 const PROBE: HeaderName = HeaderName::from_static("nsmux-probe");
 const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// Why the API server has not answered yet, once a try has failed.
+pub type Unreachable = Arc<Mutex<Option<String>>>;
+
 /// Asks until the API server answers. It fails only if what answers is an nsmux.
-pub async fn establish(upstream: &Upstream, readiness: &Readiness) -> anyhow::Result<()> {
+pub async fn establish(
+    upstream: &Upstream,
+    readiness: &Readiness,
+    unreachable: &Unreachable,
+) -> anyhow::Result<()> {
     let mut backoff = Backoff::default();
     let mut logged = None;
     loop {
         let probe = Request::get("/version").header(PROBE, "1").body(empty())?;
         let answer = tokio::time::timeout(TIMEOUT, upstream.send(Identity::Own, probe)).await;
+        let failure = answer
+            .as_ref()
+            .ok()
+            .and_then(|answer| answer.as_ref().err());
+        *unreachable.lock() = failure.map(ToString::to_string);
         let problem = match answer.map(|answer| answer.map(|response| response.status())) {
             Ok(Ok(StatusCode::LOOP_DETECTED)) => bail!(is_nsmux(upstream)),
             Ok(Ok(code)) if code == StatusCode::UNAUTHORIZED || code.is_server_error() => {
-                let problem = format!("the API server answers {code} to {}", upstream.origin());
                 if logged.replace(code) != Some(code) {
-                    tracing::warn!("{problem}");
+                    tracing::warn!("the API server answers {code} to {}", upstream.origin());
                 }
-                problem
+                match code {
+                    StatusCode::UNAUTHORIZED => "the API server answers 401 Unauthorized",
+                    _ => "the API server answers with an error; see nsmux's log",
+                }
             }
             Ok(Ok(_)) => {
                 readiness.clear(BLOCKER);
                 return Ok(());
             }
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("the API server did not answer within {TIMEOUT:?}"),
+            Ok(Err(_)) => "nsmux cannot reach the API server; see its log",
+            Err(_) => "the API server did not answer in time",
         };
         readiness.block(BLOCKER, problem);
         tokio::time::sleep(backoff.next(None)).await;

@@ -4,7 +4,7 @@
 //! on that. The gate therefore closes before any watcher can learn of the leave.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -12,8 +12,8 @@ use std::{
 use clap::ValueEnum;
 use tokio::{sync::watch, time::timeout};
 
-use super::view::{Members, View};
-use crate::{config::Pick, wire::Resource};
+use super::view::{Members, View, is_lease};
+use crate::{config::Pick, object::Namespace, wire::Resource};
 
 /// The API server gives up on a request after 60 s.
 const WRITE_PATIENCE: Duration = Duration::from_secs(65);
@@ -72,6 +72,28 @@ impl WriteGate {
         Self(watch::Sender::new(state))
     }
 
+    /// The namespaces that each set has had by name, for a later process.
+    pub fn history(&self) -> BTreeMap<String, BTreeSet<String>> {
+        let state = self.0.borrow();
+        let names = |history: &History| {
+            let names = history.members.names().into_iter().flatten();
+            names.map(ToString::to_string).collect()
+        };
+        let sets = state.history.iter();
+        sets.map(|(set, ever)| (set.clone(), names(ever))).collect()
+    }
+
+    /// Closes the namespaces that an earlier process had, and that this one lacks.
+    pub fn recall(&self, earlier: BTreeMap<String, BTreeSet<String>>) {
+        self.0.send_modify(|state| {
+            for (set, history) in &mut state.history {
+                let names = earlier.get(set).into_iter().flatten();
+                let names = Arc::new(names.map(|name| Namespace::new(name)).collect());
+                history.members = history.members.union(&Members::Named(names));
+            }
+        });
+    }
+
     /// A path may be read in several ways. The error is the namespace that has left.
     pub fn admit(&self, destinations: Vec<Destination>) -> Result<WritePermit, String> {
         let mut id = Err(String::new());
@@ -123,11 +145,15 @@ impl State {
     /// namespaces for that kind.
     fn has_left(&self, view: &View, to: &Destination) -> bool {
         let (set, namespace, resource) = (&to.set, &to.namespace, &*to.resource);
+        let has = |members: Option<&Members>| members.is_some_and(|all| all.contains(namespace));
+        // A new pod cannot know which namespaces lost their label, so all outside are closed.
+        if view.ungranted().is_some() && namespace != view.own_namespace() {
+            return !is_lease(resource) && !has(view.members_for(set, resource));
+        }
         let history = self.history.get(set);
         let Some(history) = history.filter(|_| !view.is_own_lease(namespace, resource)) else {
             return false;
         };
-        let has = |members: Option<&Members>| members.is_some_and(|all| all.contains(namespace));
         let mut kinds = history.kinds.iter();
         let kind_had_it = kinds.any(|(pick, ever)| pick.is(resource) && ever.contains(namespace))
             || has(self.view.members_for(set, resource));

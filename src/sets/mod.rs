@@ -1,5 +1,6 @@
 //! The namespace sets as they are now: the settings, kept up with their files and the cluster.
 
+mod active;
 mod confine;
 pub mod discover;
 mod leave;
@@ -21,7 +22,8 @@ use crate::{
 };
 pub use confine::readings;
 pub use leave::{Destination, OnLeave, WriteGate, WritePermit};
-pub use view::{Members, View, spelt_resource};
+pub use reload::lacks_a_set;
+pub use view::{Members, SKIPPING, View, spelt_resource};
 
 #[derive(Clone)]
 pub struct Sets(watch::Receiver<Arc<View>>, Option<WriteGate>);

@@ -11,58 +11,23 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::{mpsc, watch},
     task::spawn_blocking,
-    time::{sleep, timeout},
+    time::sleep,
 };
 use tracing::{error, info, warn};
 
 use super::{
-    discover::{Discoverer, point_out_misspellings},
+    active::{Active, Cluster, Failure, RETRY},
+    discover::point_out_misspellings,
     leave::{OnLeave, WriteGate},
-    namespaces::Follower,
     settle::{POLL, Settler},
-    view::{Directory, Members, View},
+    view::{Members, View},
 };
 use crate::{
-    config::{Catalog, Fallback, Mode, Options, Problems, Selection, Settings, names},
+    config::{Fallback, Mode, Options, Problems, Selection, Settings, names},
     state::remembered::Remembered,
     telemetry::metrics::METRICS,
-    upstream::{Discovery, Upstream},
-    wire::Status,
+    upstream::{Discovery, Upstream, Whereabouts},
 };
-
-/// How long the start waits for an API server that does not answer.
-const START_PATIENCE: Duration = Duration::from_secs(30);
-/// The pause before the cluster is asked again about settings that wait for it.
-const RETRY: Duration = Duration::from_secs(2);
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Settings(#[from] Problems),
-    /// Clients at `/` would resume in one set from the resourceVersions of another, unawares.
-    #[error(
-        "the default set would change from {old} to {new}, which needs a restart; to move clients at / now, change the namespaces of {old}"
-    )]
-    DefaultSet { old: String, new: String },
-    /// May pass with no change to the files.
-    #[error("{}", .0.message)]
-    Cluster(Status),
-}
-
-#[derive(Clone)]
-struct Cluster {
-    upstream: Upstream,
-    discovery: Discovery,
-}
-
-/// Settings, with all that they need from the cluster.
-#[derive(Clone)]
-struct Active {
-    settings: Settings,
-    catalog: Catalog,
-    follower: Option<Follower>,
-    discoverer: Option<Discoverer>,
-}
 
 pub async fn start(
     options: &Options,
@@ -71,14 +36,17 @@ pub async fn start(
     discovery: &Discovery,
 ) -> anyhow::Result<(watch::Receiver<Arc<View>>, Option<WriteGate>)> {
     let (mode, fallback, options) = (options.mode, fallback(options, upstream)?, options.clone());
+    let may_be_remembered = upstream.context().is_some() && fallback.yields_to_remembered(mode);
     let (settler, settings) = spawn_blocking(|| Settler::open(options, fallback)).await??;
+    let follows_use = may_be_remembered && settings.leaves_default_set_open();
     let cluster = Cluster {
         upstream: upstream.clone(),
         discovery: discovery.clone(),
     };
-    let active = cluster.activate_at_start(&settings).await?;
+    let active = cluster.activate_at_start(&settings, mode).await?;
     let view = active.view(upstream);
     log_sets(&active.settings, &view);
+    log_ungranted(None, &view);
     if matches!(mode, Mode::Serve | Mode::Run) {
         point_out_misspellings(upstream, &settings);
     }
@@ -90,7 +58,8 @@ pub async fn start(
     let view = Arc::new(view);
     let gate = (on_leave == OnLeave::ReadOnly).then(|| WriteGate::new(view.clone()));
     let (views, receiver) = watch::channel(view);
-    let readings = poll(settler).context("cannot start the thread that polls the files")?;
+    let readings = poll(settler, follows_use.then(|| upstream.whereabouts()));
+    let readings = readings.context("cannot start the thread that polls the files")?;
     tokio::spawn(
         Reloader {
             cluster,
@@ -104,8 +73,19 @@ pub async fn start(
     Ok((receiver, gate))
 }
 
+/// Whether nothing gives the default set, so that reads at cluster scope would be refused.
+pub fn lacks_a_set(options: &Options, upstream: &Upstream) -> anyhow::Result<bool> {
+    // A config file may be a pipe, which can be read only once.
+    if options.chooses_namespaces() {
+        return Ok(false);
+    }
+    Ok(Settings::load(options, &fallback(options, upstream)?)?.lacks_default_set)
+}
+
 fn fallback(options: &Options, upstream: &Upstream) -> anyhow::Result<Fallback> {
-    let mut fallback = Fallback::from_env(Some(upstream.namespace()));
+    // Outside a pod, a list of just the context's namespace would pass for all of the user's.
+    let has_home = upstream.context().is_none() || options.mode == Mode::Tool;
+    let mut fallback = Fallback::from_env(has_home.then(|| upstream.namespace()));
     if upstream.context().is_some() {
         match Remembered::read() {
             Ok(remembered) => fallback.remembered = remembered.set(&upstream.whereabouts()).into(),
@@ -117,143 +97,37 @@ fn fallback(options: &Options, upstream: &Upstream) -> anyhow::Result<Fallback> 
 }
 
 /// Polls on a thread of its own, so that a hung mount holds up neither requests nor the exit.
-fn poll(mut settler: Settler) -> std::io::Result<mpsc::Receiver<Result<Settings, Problems>>> {
+/// Given a context, it also follows what `nsmux use` remembers for that.
+fn poll(
+    mut settler: Settler,
+    context: Option<Whereabouts>,
+) -> std::io::Result<mpsc::Receiver<Result<Settings, Problems>>> {
     let (sender, readings) = mpsc::channel(1);
-    if settler.has_files() {
-        std::thread::Builder::new()
-            .name("files".into())
-            .spawn(move || {
-                while !sender.is_closed() {
-                    std::thread::sleep(POLL);
-                    if let Some(reading) = settler.poll(Instant::now()) {
-                        // A closed channel ends the loop.
-                        sender.blocking_send(reading).ok();
-                    }
-                }
-            })?;
+    let remembered = context.zip(Remembered::path());
+    if !settler.has_files() && remembered.is_none() {
+        return Ok(readings);
     }
+    let mut is_damaged = false;
+    let thread = std::thread::Builder::new().name("files".into());
+    thread.spawn(move || {
+        while !sender.is_closed() {
+            std::thread::sleep(POLL);
+            if let Some((context, path)) = &remembered {
+                let all = Remembered::read();
+                let was_damaged = std::mem::replace(&mut is_damaged, all.is_err());
+                match all {
+                    Ok(all) => settler.remember(all.set(context), path.clone(), Instant::now()),
+                    Err(error) if !was_damaged => warn!("the set stays as it is: {error:#}"),
+                    Err(_) => {}
+                }
+            }
+            if let Some(reading) = settler.poll(Instant::now()) {
+                // A closed channel ends the loop.
+                sender.blocking_send(reading).ok();
+            }
+        }
+    })?;
     Ok(readings)
-}
-
-impl Cluster {
-    async fn activate_at_start(&self, settings: &Settings) -> Result<Active, Failure> {
-        let began = Instant::now();
-        loop {
-            match self.activate(settings.clone(), None).await {
-                Err(Failure::Cluster(status))
-                    if matches!(status.code, 429 | 500..) && began.elapsed() < START_PATIENCE =>
-                {
-                    warn!("{}; trying again", status.message);
-                    sleep(RETRY).await;
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// Reuses what `previous` has learnt, so that most reloads need no request.
-    async fn activate(
-        &self,
-        settings: Settings,
-        previous: Option<Active>,
-    ) -> Result<Active, Failure> {
-        if let Some(Active { settings: old, .. }) = &previous
-            && old.default_set != settings.default_set
-        {
-            return Err(Failure::DefaultSet {
-                old: old.default_set.clone(),
-                new: settings.default_set,
-            });
-        }
-        let (mut catalog, follower, discoverer) = previous
-            .map(|active| (active.catalog, active.follower, active.discoverer))
-            .unwrap_or_default();
-        if !settings
-            .check_kinds(&catalog)
-            .is_ok_and(|unknown| unknown.is_empty())
-        {
-            catalog = self.catalog().await?;
-        }
-        let unknown_kinds = settings.check_kinds(&catalog)?;
-        let follower = match follower {
-            _ if !settings.follows_namespaces() => None,
-            Some(follower) => Some(follower),
-            None => Some(
-                Follower::start(&self.upstream)
-                    .await
-                    .map_err(Failure::Cluster)?,
-            ),
-        };
-        let discoverer = match discoverer {
-            _ if !settings.discovers_namespaces() => None,
-            Some(discoverer) => Some(discoverer),
-            None => {
-                let started = Discoverer::start(&self.upstream, &self.discovery).await;
-                Some(started.map_err(Failure::Cluster)?)
-            }
-        };
-        for warning in settings.warnings.iter().chain(&unknown_kinds) {
-            warn!("{warning}");
-        }
-        Ok(Active {
-            settings,
-            catalog,
-            follower,
-            discoverer,
-        })
-    }
-
-    async fn catalog(&self) -> Result<Catalog, Failure> {
-        let late = |_| Err(Status::timeout("the API server did not answer in time"));
-        let resources = timeout(START_PATIENCE, self.discovery.all())
-            .await
-            .unwrap_or_else(late);
-        resources.map(Catalog::new).map_err(|mut status| {
-            status.message = format!(
-                "cannot look up the kinds that the settings name: {}",
-                status.message
-            );
-            Failure::Cluster(status)
-        })
-    }
-}
-
-impl Active {
-    fn view(&self, upstream: &Upstream) -> View {
-        let filled = (self.discoverer.as_ref()).map(|discoverer| {
-            self.settings
-                .clone()
-                .with_discovered(&discoverer.found.borrow())
-        });
-        let view = |directory: &Directory| {
-            View::new(
-                filled.as_ref().unwrap_or(&self.settings),
-                &self.catalog,
-                directory,
-                upstream.namespace(),
-            )
-        };
-        match &self.follower {
-            Some(follower) => view(&follower.directory.borrow()),
-            None => view(&Directory::new()),
-        }
-    }
-
-    async fn namespaces_changed(&mut self) {
-        tokio::select! {
-            () = changed(self.follower.as_mut().map(|it| &mut it.directory)) => {}
-            () = changed(self.discoverer.as_mut().map(|it| &mut it.found)) => {}
-        }
-    }
-}
-
-async fn changed<T>(receiver: Option<&mut watch::Receiver<T>>) {
-    if let Some(receiver) = receiver
-        && receiver.changed().await.is_ok()
-    {
-        return;
-    }
-    pending().await
 }
 
 struct Reloader {
@@ -344,6 +218,9 @@ fn log_sets(settings: &Settings, view: &View) {
     for (name, set) in &settings.sets {
         let origin = &set.origin;
         match (&set.selection, view.members(name)) {
+            (_, None) => info!(
+                "no namespaces are chosen, so lists of all namespaces get a 403; choose them with `nsmux use a,b` or --namespaces"
+            ),
             (selection @ Selection::Matching(_), Some(members)) => {
                 info!("set {name} comes from {origin}: {selection}, now {members}");
             }
@@ -352,8 +229,24 @@ fn log_sets(settings: &Settings, view: &View) {
     }
 }
 
+/// Of those that were not left out in the view `before`.
+fn log_ungranted(before: Option<&View>, view: &View) {
+    let is_known = |name: &&_| {
+        before
+            .and_then(View::ungranted)
+            .is_some_and(|all| all.contains(*name))
+    };
+    let ungranted = view.ungranted().into_iter().flatten();
+    let names = names::join(ungranted.filter(|name| !is_known(name)));
+    if !names.is_empty() {
+        info!("outside the set until the account is seen to have rights there: {names}");
+    }
+}
+
 fn log_changes(old: &View, new: &View) {
-    for name in old.set_names().filter(|name| new.members(name).is_none()) {
+    log_ungranted(Some(old), new);
+    let is_removed = |name: &&str| old.members(name).is_some() && new.members(name).is_none();
+    for name in old.set_names().filter(is_removed) {
         info!("set {name} is removed");
     }
     for name in new.set_names() {

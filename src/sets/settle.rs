@@ -1,9 +1,14 @@
 //! Polls the settings' files, and waits until a change has come to rest.
 //!
 //! A file that is read while it is written looks like a shorter set, and a controller takes the
-//! missing namespaces for deleted. So only contents that stood still for a while are used.
+//! missing namespaces for deleted. So only contents that stood still for a while are used, or
+//! those of a file that was still the same when the next one was renamed over it.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use crate::config::{Fallback, Files, Options, Problems, Settings};
 
@@ -15,8 +20,10 @@ pub struct Settler {
     options: Options,
     fallback: Fallback,
     files: Files,
-    /// What `files` give, until it is handed out, and when they were first seen.
-    pending: Option<(Instant, Result<Settings, Problems>)>,
+    /// What `files` give, until it is handed out.
+    pending: Option<Result<Settings, Problems>>,
+    /// The files that have not come to rest, and when they last changed.
+    restless: BTreeMap<PathBuf, Instant>,
 }
 
 impl Settler {
@@ -42,6 +49,7 @@ impl Settler {
                 fallback,
                 files,
                 pending: None,
+                restless: BTreeMap::new(),
             },
             settings?,
         ))
@@ -51,18 +59,39 @@ impl Settler {
         !self.files.is_empty()
     }
 
+    /// Takes up the set that `nsmux use` has written to `path`, as if that were one of the files.
+    pub fn remember(&mut self, names: &[String], path: PathBuf, now: Instant) {
+        if self.fallback.remembered != names {
+            self.fallback.remembered = names.into();
+            self.restless.insert(path, now);
+            self.load(&self.files.clone(), now);
+        }
+    }
+
     /// What the files give, once for each change that has come to rest.
     pub fn poll(&mut self, now: Instant) -> Option<Result<Settings, Problems>> {
         let seen = self.files.reread();
-        if seen != self.files {
-            // Loading now finds the files that the change brings in, so that they rest too.
-            let (files, settings) = Settings::load_from(&self.options, &self.fallback, &seen);
-            self.files = files;
-            self.pending = Some((now, settings));
+        self.restless.retain(|path, since| {
+            now.duration_since(*since) < REST && !self.files.was_replaced(path, &seen)
+        });
+        // A file that changes in place at this very moment may have been half written before.
+        let is_edited = |path: &PathBuf| !self.files.was_replaced(path, &seen);
+        let is_settled =
+            self.restless.is_empty() && !seen.changed_since(&self.files).any(is_edited);
+        let settled = self.pending.take_if(|_| is_settled);
+        match seen == self.files {
+            true => self.files = seen,
+            false => self.load(&seen, now),
         }
-        let rested = self
-            .pending
-            .take_if(|(since, _)| now.duration_since(*since) >= REST);
-        rested.map(|(_, settings)| settings)
+        settled
+    }
+
+    /// Loading at once finds the files that a change brings in, so that they come to rest too.
+    fn load(&mut self, seen: &Files, now: Instant) {
+        let (files, settings) = Settings::load_from(&self.options, &self.fallback, seen);
+        let changed = files.changed_since(&self.files);
+        self.restless
+            .extend(changed.map(|path| (path.clone(), now)));
+        (self.files, self.pending) = (files, Some(settings));
     }
 }

@@ -164,3 +164,50 @@ fn a_file_that_a_bad_config_waits_for_is_polled_too() {
     folder.write("later", "b");
     assert_eq!(poller.during(PROMISED), ["b"]);
 }
+
+#[test]
+fn a_file_that_is_renamed_into_place_faster_than_it_could_rest_is_read() {
+    let folder = Folder::new();
+    let path = |name: &str| format!("{}/{name}", folder.path());
+    let mut poller = Poller::open(folder.write("ns", "a"), &["--namespaces-file=$/ns"]);
+    let mut readings = Vec::new();
+    for names in ["b", "c", "d"] {
+        folder.write("new", names);
+        fs::rename(path("new"), path("ns")).unwrap();
+        readings.extend(poller.during(POLL * 2));
+    }
+    assert_eq!(readings, ["b", "c"]);
+    assert_eq!(poller.during(PROMISED), ["d"]);
+}
+
+#[test]
+fn a_new_file_that_grew_before_it_was_replaced_is_not_used_in_part() {
+    let folder = Folder::new();
+    let path = format!("{}/ns", folder.path());
+    let mut poller = Poller::open(folder.write("ns", "a,b,c"), &["--namespaces-file=$/ns"]);
+    for _ in 0..3 {
+        for part in ["a", "a,b"] {
+            fs::remove_file(&path).unwrap();
+            folder.write("ns", part);
+            assert_eq!(poller.during(POLL), [""; 0], "{part}");
+            folder.write("ns", "a,b,c,d");
+        }
+    }
+    assert_eq!(poller.during(PROMISED), ["a,b,c,d"]);
+}
+
+#[test]
+fn an_included_namespace_is_in_the_set_unless_it_is_excluded() {
+    let args = [
+        "--namespace-selector=x",
+        "--include-namespaces=home,old-home",
+        "--exclude-namespaces=old-*",
+    ];
+    let view = View::new(
+        &Folder::new().load(&args).unwrap(),
+        &catalog(),
+        &Directory::new(),
+        "own",
+    );
+    assert_eq!(view.members("default").unwrap().to_string(), "home");
+}

@@ -17,6 +17,9 @@ use crate::{
 /// The labels of every namespace in the cluster.
 pub type Directory = BTreeMap<Namespace, BTreeMap<String, String>>;
 
+/// After a set's name, it names the same set with `--on-forbidden skip`. No real name has a space.
+pub const SKIPPING: &str = " (skipping)";
+
 #[derive(Debug, PartialEq)]
 pub struct View {
     default_set: String,
@@ -25,11 +28,14 @@ pub struct View {
     virtual_namespaces: bool,
     confine: bool,
     own_namespace: String,
+    /// Under `--granted-only`, the namespaces that are left out because the account has no rights.
+    ungranted: Option<BTreeSet<Namespace>>,
 }
 
 #[derive(Debug, PartialEq)]
 struct SetView {
-    members: Members,
+    /// `None` until somebody chooses them.
+    members: Option<Members>,
     skip_forbidden: bool,
     kinds: Vec<KindView>,
 }
@@ -58,17 +64,51 @@ impl View {
         directory: &Directory,
         own_namespace: &str,
     ) -> Self {
-        let sets = settings.sets.iter();
+        let sets = settings.sets.iter().map(|(name, set)| {
+            let mut set = SetView::new(set, catalog, directory);
+            if *name == settings.default_set {
+                let included = Members::Named(Arc::new(settings.included.clone()));
+                let chosen = set.members.filter(|_| !settings.lacks_default_set);
+                set.members = chosen.map(|members| members.union(&included));
+            }
+            (name.clone(), set)
+        });
         Self {
             default_set: settings.default_set.clone(),
-            sets: sets
-                .map(|(name, set)| (name.clone(), SetView::new(set, catalog, directory)))
-                .collect(),
+            sets: sets.collect(),
             cluster_kinds: ClusterKinds::new(settings, catalog),
             virtual_namespaces: settings.virtual_namespaces,
             confine: settings.confine,
             own_namespace: own_namespace.to_owned(),
+            ungranted: None,
         }
+    }
+
+    /// Every namespace that a set or a kind has by name.
+    pub(super) fn named(&self) -> BTreeSet<Namespace> {
+        let of_kinds = self.sets.values().flat_map(|set| &set.kinds);
+        let all = (self.sets.values().flat_map(|set| &set.members))
+            .chain(of_kinds.flat_map(|kind| &kind.members));
+        all.filter_map(Members::names).flatten().cloned().collect()
+    }
+
+    /// For `--granted-only`.
+    pub(super) fn without(mut self, ungranted: BTreeSet<Namespace>) -> Self {
+        for set in self.sets.values_mut() {
+            let of_kinds = set.kinds.iter_mut().flat_map(|kind| &mut kind.members);
+            for members in of_kinds.chain(&mut set.members) {
+                if let Members::Named(names) = members {
+                    *names = Arc::new(&**names - &ungranted);
+                }
+            }
+        }
+        self.ungranted = Some(ungranted);
+        self
+    }
+
+    /// `None` without `--granted-only`.
+    pub fn ungranted(&self) -> Option<&BTreeSet<Namespace>> {
+        self.ungranted.as_ref()
     }
 
     /// The set that is served at `/`. No reload changes which one that is.
@@ -80,13 +120,13 @@ impl View {
         self.sets.keys().map(String::as_str)
     }
 
-    /// Of the set as a whole; a kind may have others.
+    /// Of the set as a whole; a kind may have others. `None` also for a set that nobody chose.
     pub fn members(&self, set: &str) -> Option<Members> {
-        Some(self.sets.get(set)?.members.clone())
+        self.sets.get(set)?.members.clone()
     }
 
     pub fn members_for(&self, set: &str, resource: &Resource) -> Option<&Members> {
-        Some(self.sets.get(set)?.members_for(resource))
+        self.sets.get(set)?.members_for(resource)
     }
 
     /// The kinds of a set that have namespaces of their own.
@@ -102,17 +142,16 @@ impl View {
 
     /// Leader election lives beside the pod, wherever the set lies.
     pub(super) fn is_own_lease(&self, namespace: &str, resource: &Resource) -> bool {
-        namespace == self.own_namespace
-            && resource.group == "coordination.k8s.io"
-            && resource.plural == "leases"
+        namespace == self.own_namespace && is_lease(resource)
     }
 
-    /// `None` if there is no such set.
+    /// `None` if there is no such set, or nobody chose it.
     pub fn scope(&self, set: &str, resource: &Resource) -> Option<Scope> {
-        let set = self.sets.get(set)?;
+        let skipping = set.strip_suffix(SKIPPING);
+        let set = self.sets.get(skipping.unwrap_or(set))?;
         let kind = set.kind(resource);
         let mut filter = kind.map(|kind| kind.filter.clone()).unwrap_or_default();
-        let namespaces = match set.members_for(resource) {
+        let namespaces = match set.members_for(resource)? {
             Members::Named(namespaces) => namespaces.clone(),
             Members::All { except } => {
                 let exclusions = except
@@ -127,7 +166,7 @@ impl View {
             label_selector: filter.label_selector,
             field_selector: filter.field_selector,
             strip_managed_fields: kind.is_some_and(|kind| kind.strip_managed_fields),
-            skip_forbidden: set.skip_forbidden,
+            skip_forbidden: set.skip_forbidden || skipping.is_some(),
             ..Scope::default()
         })
     }
@@ -170,7 +209,8 @@ impl View {
             let spelt = spelt_resource(&path);
             let is_same = |known: &&Resource| known.group == spelt.group && known.plural == spelt.plural;
             let resource = resource.filter(is_same).unwrap_or(&spelt);
-            if self.is_own_lease(namespace, resource) || set.members_for(resource).contains(namespace) {
+            let is_member = set.members_for(resource).is_some_and(|all| all.contains(namespace));
+            if is_member || self.is_own_lease(namespace, resource) {
                 return None;
             }
             Some(Status::forbidden(format!(
@@ -178,6 +218,10 @@ impl View {
             )))
         })
     }
+}
+
+pub(super) fn is_lease(resource: &Resource) -> bool {
+    resource.group == "coordination.k8s.io" && resource.plural == "leases"
 }
 
 /// As much of a resource as a path tells.
@@ -201,7 +245,7 @@ impl SetView {
             strip_managed_fields: kind.strip_managed_fields,
         });
         Self {
-            members: Members::new(&set.selection, directory),
+            members: Some(Members::new(&set.selection, directory)),
             skip_forbidden: set.skip_forbidden,
             kinds: kinds.collect(),
         }
@@ -211,9 +255,9 @@ impl SetView {
         self.kinds.iter().find(|kind| kind.pick.is(resource))
     }
 
-    fn members_for(&self, resource: &Resource) -> &Members {
+    fn members_for(&self, resource: &Resource) -> Option<&Members> {
         let own = self.kind(resource).and_then(|kind| kind.members.as_ref());
-        own.unwrap_or(&self.members)
+        own.or(self.members.as_ref())
     }
 }
 
@@ -230,6 +274,14 @@ impl Members {
                     .filter(|(name, labels)| matcher.matches(name.as_str(), labels));
                 Self::Named(Arc::new(matching.map(|(name, _)| name.clone()).collect()))
             }
+        }
+    }
+
+    /// `None` for all namespaces.
+    pub fn names(&self) -> Option<&BTreeSet<Namespace>> {
+        match self {
+            Self::Named(names) => Some(names),
+            Self::All { .. } => None,
         }
     }
 

@@ -16,6 +16,28 @@ use crate::{
     wire::{Format, Offer, Resource, Shape, Status},
 };
 
+/// Whether something stands in for the kind, and would not show an object of this name.
+pub fn lacks_name(view: &View, set: &str, resource: &Resource, name: &str) -> bool {
+    if view.virtual_namespaces() && resource.is_namespaces() {
+        return !view
+            .members(set)
+            .is_some_and(|members| members.contains(name));
+    }
+    match view.cluster_kind(resource).map(|kind| kind.when_forbidden) {
+        None | Some(WhenForbidden::Fail) => false,
+        Some(WhenForbidden::Empty) => true,
+        Some(WhenForbidden::Static(objects)) => named(&objects, name).is_none(),
+    }
+}
+
+fn named<'a>(objects: &'a [Value], name: &str) -> Option<&'a Value> {
+    (objects.iter()).find(|object| {
+        object
+            .pointer("/metadata/name")
+            .is_some_and(|own| own == name)
+    })
+}
+
 /// The reply in JSON, or `None` if upstream's 403 stands. It never becomes a 404, which would have
 /// the garbage collector delete what the object owns.
 pub async fn read_by_name(
@@ -84,12 +106,7 @@ async fn static_object(
     let Some(WhenForbidden::Static(objects)) = kind.map(|kind| kind.when_forbidden) else {
         return Ok(None);
     };
-    let has_name = |object: &&Value| {
-        object
-            .pointer("/metadata/name")
-            .is_some_and(|own| own == name)
-    };
-    let Some(object) = objects.iter().find(has_name) else {
+    let Some(object) = named(&objects, name) else {
         return Ok(None);
     };
     // Where the real objects may be listed, nothing stands in for them.

@@ -7,7 +7,7 @@ mod namespaces;
 mod objects;
 mod present;
 
-pub use by_name::read_by_name;
+pub use by_name::{lacks_name, read_by_name};
 pub use configured::{Configured, has_stand_in};
 pub use namespaces::VirtualNamespaces;
 pub use objects::is_stand_in;

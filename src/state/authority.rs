@@ -16,6 +16,7 @@ use super::Folder;
 
 const AUTHORITY: &str = "tls.json";
 const TOKEN: &str = "token";
+pub const TOKEN_DIGESTS: &str = "token-digests.json";
 
 const LIFETIME: Duration = Duration::days(3650);
 /// A start this close to the CA's end makes a new one.
@@ -97,13 +98,27 @@ pub fn token(folder: &Folder) -> anyhow::Result<String> {
         Some(token) if token.trim().is_empty() => Err(damaged(folder, TOKEN)),
         Some(token) => Ok(token.trim().to_owned()),
         None => {
-            let random = generate::<[u8; 32]>(&SystemRandom::new());
-            let random = random.map_err(|_| anyhow!("the system gives no random numbers"))?;
-            let token = format!("nsmux-{}", BASE64_URL_SAFE_NO_PAD.encode(random.expose()));
+            let token = new_token()?;
             folder.write_private(TOKEN, &token)?;
             Ok(token)
         }
     }
+}
+
+pub fn new_token() -> anyhow::Result<String> {
+    let random = generate::<[u8; 32]>(&SystemRandom::new());
+    let random = random.map_err(|_| anyhow!("the system gives no random numbers"))?;
+    Ok(format!(
+        "nsmux-{}",
+        BASE64_URL_SAFE_NO_PAD.encode(random.expose())
+    ))
+}
+
+/// Shuts out the clients of earlier processes: the next token and CA are new ones.
+pub fn discard(folder: &Folder) -> anyhow::Result<()> {
+    [TOKEN, TOKEN_DIGESTS, AUTHORITY]
+        .iter()
+        .try_for_each(|name| folder.remove_private(name))
 }
 
 fn ca_params(expires: OffsetDateTime) -> CertificateParams {

@@ -1,9 +1,12 @@
 //! The kubeconfig that points clients at nsmux.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::*;
 use serde_json::Value;
 
-use crate::upstream::{Context, OWN_EXTENSION};
+use super::edits::Edits;
+use crate::upstream::{Context, Names, OWN_EXTENSION};
 
 const OWN_NAME: &str = "nsmux";
 
@@ -12,6 +15,11 @@ pub struct Kubeconfig<'a> {
     pub namespace: &'a str,
     /// Its names are kept, since prompts show them and k9s keeps settings under them.
     pub upstream: Option<&'a Context>,
+    /// Flags such as `--user` have given those names another meaning.
+    pub is_overridden: bool,
+    /// The names in the user's own kubeconfigs. Under one of those, `kubectl --context NAME` would
+    /// silently reach another cluster or user than it does without nsmux.
+    pub taken: Names,
     pub sets: Vec<&'a str>,
     pub default_set: &'a str,
     pub tls: Option<Tls<'a>>,
@@ -25,22 +33,32 @@ pub struct Tls<'a> {
 }
 
 /// A context, with a cluster that leads to `path`.
-struct Entry<'a> {
-    context: &'a str,
-    cluster: &'a str,
+struct Entry {
+    context: String,
+    cluster: String,
     user: String,
     path: String,
 }
 
 impl Kubeconfig<'_> {
     /// The current context comes first. Of two equal names, the first counts.
-    fn entries(&self) -> Vec<Entry<'_>> {
-        let entry = |name, path| Entry {
-            context: name,
-            cluster: name,
-            user: OWN_NAME.into(),
+    fn entries(&self) -> Vec<Entry> {
+        let true_names = self.upstream.filter(|_| !self.is_overridden);
+        let entry = |context: &str, cluster: &str, user: &str, path| Entry {
+            context: unused(
+                context,
+                &self.taken.contexts,
+                true_names.map(|it| &*it.name),
+            ),
+            cluster: unused(
+                cluster,
+                &self.taken.clusters,
+                true_names.map(|it| &*it.cluster),
+            ),
+            user: unused(user, &self.taken.users, None),
             path,
         };
+        let own_entry = |name, path| entry(name, name, OWN_NAME, path);
         // No set's name has a colon.
         let root = match self.sets.contains(&OWN_NAME) {
             true => "nsmux:root",
@@ -57,30 +75,26 @@ impl Kubeconfig<'_> {
                 (_, true) => (&**cluster, format!("/sets/{}", self.default_set)),
                 _ => (&**cluster, String::new()),
             };
-            Entry {
-                context: name,
-                cluster,
-                // Each file has another token, so a merge must not mix their users up.
-                user: format!("{OWN_NAME}@{name}"),
-                path,
-            }
+            // Each file has another token, so a merge must not mix their users up.
+            entry(name, cluster, &format!("{OWN_NAME}@{name}"), path)
         });
-        let sets = self
-            .sets
-            .iter()
-            .map(|set| entry(set, format!("/sets/{set}")));
+        let sets = self.sets.iter();
+        let sets = sets.map(|set| own_entry(set, format!("/sets/{set}")));
         (upstream
             .into_iter()
-            .chain([entry(root, String::new())])
+            .chain([own_entry(root, String::new())])
             .chain(sets))
         .collect()
     }
 
-    pub fn render(&self) -> String {
+    /// With the current context and the namespaces that the user has chosen in an earlier one.
+    pub fn render(&self, edits: &Edits) -> String {
         let entries = self.entries();
-        let current = entries.first().map_or("", |entry| entry.context);
+        let is_chosen = |entry: &&Entry| Some(&entry.context) == edits.current_context.as_ref();
+        let current = entries.iter().find(is_chosen).or(entries.first());
+        let current = current.map_or("", |entry| &entry.context);
         let trust = String::from_iter(self.trust().iter().map(|line| format!("    {line}\n")));
-        let (namespace, version) = (quoted(self.namespace), quoted(env!("CARGO_PKG_VERSION")));
+        let version = quoted(env!("CARGO_PKG_VERSION"));
         let user = match &self.tls {
             Some(tls) => format!("  user:\n    token: {}\n", quoted(tls.token)),
             None => "  user: {}\n".into(),
@@ -90,17 +104,20 @@ impl Kubeconfig<'_> {
             let mark =
                 format!("- name: {OWN_EXTENSION}\n      extension:\n        version: {version}");
             let fields = format!("    server: {url}{path}\n{trust}    extensions:\n    {mark}\n");
-            (entry.cluster, format!("  cluster:\n{fields}"))
+            (&*entry.cluster, format!("  cluster:\n{fields}"))
         }));
         let contexts = list(entries.iter().map(|entry| {
-            let (cluster, user) = (quoted(entry.cluster), quoted(&entry.user));
+            let (cluster, user) = (quoted(&entry.cluster), quoted(&entry.user));
+            let namespace = edits.namespaces.get(&entry.context);
+            let namespace = quoted(namespace.map_or(self.namespace, |chosen| chosen));
             let fields =
                 format!("    cluster: {cluster}\n    user: {user}\n    namespace: {namespace}\n");
-            (entry.context, format!("  context:\n{fields}"))
+            (&*entry.context, format!("  context:\n{fields}"))
         }));
         let users = list(entries.iter().map(|entry| (&*entry.user, user.clone())));
         format!(
-            "# Written by nsmux, which overwrites changes.\napiVersion: v1\nkind: Config\n\
+            "# Written by nsmux. Of your changes, it keeps the current context and the namespaces.\n\
+             apiVersion: v1\nkind: Config\n\
              current-context: {}\nclusters:\n{clusters}contexts:\n{contexts}users:\n{users}",
             quoted(current)
         )
@@ -122,9 +139,18 @@ impl Kubeconfig<'_> {
     }
 }
 
+/// `name`, or `nsmux:name` if the user has that for something else than nsmux's `upstream`.
+fn unused(name: &str, taken: &BTreeSet<String>, upstream: Option<&str>) -> String {
+    let mut name = name.to_owned();
+    while taken.contains(&name) && upstream != Some(&name) {
+        name = format!("{OWN_NAME}:{name}");
+    }
+    name
+}
+
 /// Each name once, with the lines that follow it.
 fn list<'a>(items: impl Iterator<Item = (&'a str, String)>) -> String {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let items = items.filter(|(name, _)| seen.insert(*name));
     (items.map(|(name, rest)| format!("- name: {}\n{rest}", quoted(name)))).collect()
 }
@@ -150,11 +176,13 @@ mod tests {
             url: "http://[::1]:8001",
             namespace: "123",
             upstream: upstream.as_ref(),
+            is_overridden: false,
+            taken: Names::default(),
             sets: [&["main"], sets].concat(),
             default_set: "main",
             tls: None,
         };
-        let config: Value = serde_saphyr::from_str(&kubeconfig.render()).unwrap();
+        let config: Value = serde_saphyr::from_str(&kubeconfig.render(&Edits::default())).unwrap();
         assert_eq!(config["current-context"], config["contexts"][0]["name"]);
         let only = |list: &str, name: &Value| {
             let entries = config[list].as_array().unwrap().iter();

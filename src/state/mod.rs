@@ -2,8 +2,10 @@
 
 pub mod authority;
 pub mod cluster;
+pub mod edits;
 pub mod kubeconfig;
 pub mod remembered;
+pub mod used;
 
 use std::{
     env,
@@ -14,12 +16,19 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use http::Uri;
 use tempfile::NamedTempFile;
+
+use crate::upstream::is_loopback;
 
 pub const KUBECONFIG: &str = "kubeconfig";
 pub const CA_BUNDLE: &str = "ca.crt";
 pub const ADMIN_URL: &str = "admin-url";
 pub const SERVED: &str = "served.json";
+pub const MEMBERS: &str = "members.json";
+pub const STATUS_TOKEN: &str = "status-token";
+/// The kubeconfig as nsmux made it, which tells what others have changed in the published one.
+pub const UNEDITED: &str = "unedited-kubeconfig";
 
 /// A folder of its own, so that a pod can mount a volume there that only the sidecar sees.
 const PRIVATE: &str = "private";
@@ -47,6 +56,14 @@ impl Lifetime {
             Self::OneProcess => Ok(()),
         }
     }
+}
+
+/// Who may read a published file.
+#[derive(Clone, Copy)]
+pub enum Readers {
+    Owner = 0o600,
+    /// Whoever may enter the folder.
+    All = 0o644,
 }
 
 /// A state folder, locked for as long as this lives.
@@ -86,7 +103,6 @@ impl Folder {
         let base = user_folder("XDG_STATE_HOME", ".local/state")
             .context("there is no home folder to keep state in: pass --state-dir")?;
         let path = base.join("nsmux").join(port.to_string());
-        // It may be there already, with a looser mode than the token in its kubeconfig needs.
         create(&path)
             .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o700)))
             .with_context(|| unusable(&path))?;
@@ -146,14 +162,26 @@ impl Folder {
         self.restarted
     }
 
-    /// Writes a file that whoever may enter the folder can read, unless it is up to date.
-    pub fn publish(&self, name: &str, text: &str) -> anyhow::Result<()> {
+    /// Whether it is a volume of its own, as one is that a pod's containers share.
+    pub fn is_mounted(&self) -> bool {
+        let device = |path: &Path| fs::metadata(path).map(|folder| folder.dev()).ok();
+        device(&self.path) != device(&self.path.join(".."))
+    }
+
+    /// `None` if the file is missing, is not text, or has other readers.
+    pub fn published(&self, name: &str, readers: Readers) -> Option<String> {
         let path = self.path.join(name);
-        if fs::read(&path).is_ok_and(|present| present == text.as_bytes()) {
+        let has_mode = fs::metadata(&path).ok()?.mode() & 0o777 == readers as u32;
+        fs::read_to_string(path).ok().filter(|_| has_mode)
+    }
+
+    /// Writes a file for clients, unless it is up to date.
+    pub fn publish(&self, name: &str, text: &str, readers: Readers) -> anyhow::Result<()> {
+        if self.published(name, readers).as_deref() == Some(text) {
             return Ok(());
         }
-        replace(&self.path, name, text, 0o644, self.lifetime)
-            .with_context(|| format!("cannot write {}", path.display()))
+        replace(&self.path, name, text, readers as u32, self.lifetime)
+            .with_context(|| format!("cannot write {}", self.path.join(name).display()))
     }
 
     /// Removes a published file that an earlier process may have left.
@@ -174,6 +202,14 @@ impl Folder {
     pub fn write_private(&self, name: &str, text: &str) -> anyhow::Result<()> {
         replace(&self.path.join(PRIVATE), name, text, 0o600, self.lifetime)
             .with_context(|| format!("cannot write {}", self.private_path(name).display()))
+    }
+
+    pub fn remove_private(&self, name: &str) -> anyhow::Result<()> {
+        let path = self.private_path(name);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
+        }
     }
 
     pub fn note(&self, name: &'static str) -> Note {
@@ -203,6 +239,18 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+/// The token for `/status` of the nsmux that has this folder, if that is the one at `server`.
+pub fn status_token(folder: &Path, server: &Uri) -> io::Result<String> {
+    let own = fs::read_to_string(folder.join(ADMIN_URL))?;
+    let own: Uri = own.trim().parse().map_err(io::Error::other)?;
+    let is_local = |url: &Uri| is_loopback(url.host().unwrap_or_default().trim_matches(['[', ']']));
+    let is_same_host = own.host() == server.host() || (is_local(&own) && is_local(server));
+    if !is_same_host || own.port_u16() != server.port_u16() {
+        return Err(io::Error::other(format!("its nsmux listens on {own}")));
+    }
+    fs::read_to_string(folder.join(PRIVATE).join(STATUS_TOKEN))
 }
 
 /// As the XDG specification has it.

@@ -6,7 +6,8 @@ use http::{
     Request,
     header::{ACCEPT, CONTENT_TYPE},
 };
-use serde::de::DeserializeOwned;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Body, Identity, Upstream, full, read};
@@ -33,8 +34,20 @@ impl Upstream {
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let question = serde_json::json!({"spec": {"resourceAttributes": attributes}});
         let review: Value = self.review(path, question).await?;
-        let allowed = review.pointer("/status/allowed").and_then(Value::as_bool);
-        allowed.ok_or_else(|| Status::bad_gateway("an access review came back without a verdict"))
+        let status = |field: &str| review.get("status")?.get(field);
+        let error = status("evaluationError").and_then(Value::as_str);
+        // An authorizer that is down has no opinion, which also reads `allowed: false`.
+        let doubt =
+            error.filter(|error| !error.is_empty() && status("denied") != Some(&true.into()));
+        match (status("allowed").and_then(Value::as_bool), doubt) {
+            (Some(false), Some(error)) => Err(Status::unavailable(format!(
+                "the API server could not decide an access review: {error}"
+            ))),
+            (Some(allowed), _) => Ok(allowed),
+            (None, _) => Err(Status::bad_gateway(
+                "an access review came back without a verdict",
+            )),
+        }
     }
 
     /// The outer error means that there was no answer. The inner is the API server's refusal.
@@ -59,14 +72,13 @@ impl Upstream {
     }
 
     /// The user whom the API server sees. `None` before Kubernetes 1.28, which cannot say.
-    pub async fn who_am_i(&self) -> Option<String> {
+    pub async fn user_info(&self) -> Option<UserInfo> {
         let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
         let review: Value = self.review(path, serde_json::json!({})).await.ok()?;
-        Some(
-            review
-                .pointer("/status/userInfo/username")?
-                .as_str()?
-                .into(),
-        )
+        UserInfo::deserialize(review.pointer("/status/userInfo")?).ok()
+    }
+
+    pub async fn who_am_i(&self) -> Option<String> {
+        self.user_info().await?.username
     }
 }

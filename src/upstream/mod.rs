@@ -129,7 +129,6 @@ impl Upstream {
     ///
     /// It differs whenever either may differ, and outlasts a renewal of the same user's
     /// credentials. The cluster's CAs are not part of it, since they rotate.
-    #[expect(dead_code, reason = "the state folder is about to use it")]
     pub fn identity(&self) -> &str {
         &self.0.login.fingerprint
     }
@@ -142,13 +141,11 @@ impl Upstream {
 
     /// The names in the user's kubeconfigs, now and at the start: in those that were loaded, and in
     /// those that kubectl would load. Files that nsmux wrote do not count. It reads the files.
-    #[expect(dead_code, reason = "the state folder is about to use it")]
     pub fn names_in_use(&self) -> Names {
         self.0.source.names_in_use()
     }
 
     /// Whether the kubeconfig says that its server is an nsmux.
-    #[expect(dead_code, reason = "the state folder is about to use it")]
     pub fn is_written_by_nsmux(&self) -> bool {
         self.0.source.cluster.written_by_nsmux
     }

@@ -72,6 +72,18 @@ impl NsmuxBuilder {
         output
     }
 
+    /// Plain HTTP unless the test asks for anything of TLS, so that it can write to the socket.
+    fn uses_tls(&self) -> bool {
+        let mut words = self
+            .args
+            .iter()
+            .chain(self.env.iter().map(|(name, _)| name));
+        words.any(|word| {
+            let word = word.to_string_lossy();
+            word.starts_with("--tls") || word.starts_with("NSMUX_TLS")
+        })
+    }
+
     fn command(&self) -> Command {
         let mut command = Nsmux::command();
         // As variables, so that a test's own flags and variables win.
@@ -80,6 +92,7 @@ impl NsmuxBuilder {
             .env("NSMUX_LISTEN", self.port.address().to_string())
             .env("NSMUX_ADMIN_LISTEN", self.admin_port.address().to_string())
             .env("NSMUX_STATE_DIR", &self.state_dir)
+            .env("NSMUX_TLS", self.uses_tls().to_string())
             .envs(self.env.iter().cloned())
             .arg("serve")
             .args(&self.args);
@@ -185,9 +198,13 @@ impl Nsmux {
         }
     }
 
-    /// A client of the admin port.
+    /// A client of the admin port, with the token for `/status` if there is one.
     pub fn admin(&self) -> Client {
-        Client::new(format!("http://{}", self.admin_address()), None)
+        let client = Client::new(format!("http://{}", self.admin_address()), None);
+        match fs::read_to_string(self.state_dir().join("private/status-token")) {
+            Ok(token) => client.with_token(&token),
+            Err(_) => client,
+        }
     }
 
     pub fn address(&self) -> SocketAddr {

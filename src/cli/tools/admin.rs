@@ -1,15 +1,20 @@
 //! A client for the admin port of a running nsmux.
 
-use std::time::Duration;
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use clap::Args;
-use http::Uri;
+use http::{HeaderValue, Request, Response, Uri, header::AUTHORIZATION, request};
 use http_body_util::Empty;
+use hyper::body::Incoming;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use percent_encoding::percent_decode;
 
-use crate::{server::StatusPage, upstream};
+use crate::{
+    server::{STATE_DIR_HEADER, StatusPage},
+    state, upstream,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -34,15 +39,15 @@ impl Admin {
 
     pub async fn get(&self, path: &str) -> anyhow::Result<Bytes> {
         let url = format!("{}{path}", self.admin_url);
-        let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
         let exchange = async {
-            let reply = client.get(url.parse()?).await.map_err(|error| {
-                anyhow!(
-                    "cannot reach {}: {}; is nsmux running, and is --admin-url its --admin-listen?",
-                    self.admin_url,
-                    anyhow::Error::new(error).root_cause()
-                )
-            })?;
+            let uri: Uri = url.parse()?;
+            let mut reply = self.send(Request::get(&uri)).await?;
+            if let Some(folder) = reply.headers().get(STATE_DIR_HEADER) {
+                let bearer = format!("Bearer {}", token_in(folder, &uri)?);
+                reply = self
+                    .send(Request::get(&uri).header(AUTHORIZATION, bearer))
+                    .await?;
+            }
             let status = reply.status();
             ensure!(
                 status.is_success(),
@@ -55,6 +60,32 @@ impl Admin {
         let outcome = tokio::time::timeout(TIMEOUT, exchange).await;
         outcome.map_err(|_| anyhow!("{url} did not answer in {TIMEOUT:?}"))?
     }
+
+    async fn send(&self, request: request::Builder) -> anyhow::Result<Response<Incoming>> {
+        let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+        client
+            .request(request.body(Empty::new())?)
+            .await
+            .map_err(|error| {
+                anyhow!(
+                    "cannot reach {}: {}; is nsmux running, and is --admin-url its --admin-listen?",
+                    self.admin_url,
+                    anyhow::Error::new(error).root_cause()
+                )
+            })
+    }
+}
+
+/// The server names the folder, so the token goes only to the address that the folder was made for.
+fn token_in(folder: &HeaderValue, server: &Uri) -> anyhow::Result<String> {
+    let folder = PathBuf::from(OsString::from_vec(
+        percent_decode(folder.as_bytes()).collect(),
+    ));
+    state::status_token(&folder, server).with_context(|| {
+        format!(
+            "cannot read the token for /status in {folder:?}; run this as nsmux's user, and in a pod with `kubectl exec POD -c nsmux -- /nsmux status`"
+        )
+    })
 }
 
 /// Also takes `HOST:PORT`, as `--admin-listen` has it.

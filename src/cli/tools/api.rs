@@ -17,6 +17,17 @@ pub async fn connect(options: &upstream::Options) -> anyhow::Result<Upstream> {
     Upstream::connect(options, &limits).await
 }
 
+/// For questions about namespaces and rights, which an nsmux would answer for its own set.
+pub async fn connect_directly(options: &upstream::Options) -> anyhow::Result<Upstream> {
+    let upstream = connect(options).await?;
+    anyhow::ensure!(
+        !upstream.is_written_by_nsmux(),
+        "{} leads to an nsmux, as inside `nsmux run`: run this command outside it, or pass the cluster's own --kubeconfig",
+        upstream.origin()
+    );
+    Ok(upstream)
+}
+
 /// The inner error is the API server's refusal. A PATCH is a server-side apply.
 pub async fn send(
     upstream: &Upstream,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::{IndexMap, IndexSet};
@@ -53,7 +53,7 @@ pub struct Check {
     upstream: upstream::Options,
 
     #[command(flatten)]
-    config: config::Options,
+    pub config: config::Options,
 }
 
 /// A kind, or one of its subresources.
@@ -102,13 +102,13 @@ impl Check {
             return dry_run::run(&Manifests { files, namespace }, &upstream, self.output).await;
         }
         if self.resources.is_empty() {
-            let upstream = api::connect(&self.upstream).await?;
+            let upstream = api::connect_directly(&self.upstream).await?;
             namespaces::print_rules(&upstream, &self.config, self.output).await?;
             return Ok(ExitCode::SUCCESS);
         }
         let verbs = input::verbs(&self.verbs)?;
         let names = input::entries("--resources", &self.resources)?;
-        let upstream = api::connect(&self.upstream).await?;
+        let upstream = api::connect_directly(&self.upstream).await?;
         let discovery = Discovery::new(upstream.clone());
         let catalog = Catalog::new(discovery.all().await?);
         let targets = (names.iter().map(|name| Target::find(name, &catalog)))
@@ -116,6 +116,11 @@ impl Check {
         let view = Sets::start(&self.config, &upstream, &discovery)
             .await?
             .current();
+
+        ensure!(
+            view.members(view.default_set()).is_some(),
+            "no namespaces were chosen; choose them with `nsmux use a,b` or --namespaces"
+        );
 
         let mut questions = Vec::new();
         for target in &targets {

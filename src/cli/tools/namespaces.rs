@@ -41,7 +41,7 @@ struct Answer<'a> {
 
 impl Namespaces {
     pub async fn run(self) -> anyhow::Result<()> {
-        let upstream = api::connect(&self.upstream).await?;
+        let upstream = api::connect_directly(&self.upstream).await?;
         let survey = Survey::of_cluster(&upstream, &Discovery::new(upstream.clone())).await?;
         let rows = survey.namespaces.iter().map(|place| {
             let leads = place.found_by.iter().map(|lead| match lead {
@@ -49,6 +49,10 @@ impl Namespaces {
                 Lead::Projects => "projects",
                 Lead::Context => "context",
                 Lead::Remembered => "remembered",
+                Lead::Used => "used",
+                Lead::Group => "group",
+                Lead::Rule => "rule",
+                Lead::RoleBinding => "rolebinding",
             });
             let rights = match place.rights.is_empty() {
                 true => &survey.cluster_rights,
@@ -75,11 +79,7 @@ pub async fn print_rules(
     let survey = match chosen(upstream, sets, &discovery).await? {
         Some(names) => {
             output::print_notes(misspellings(upstream, &names).await?);
-            Survey::of(
-                upstream,
-                names.into_iter().map(|name| (name, BTreeSet::new())),
-            )
-            .await?
+            Survey::of(upstream, names).await?
         }
         None => Survey::of_cluster(upstream, &discovery).await?,
     };

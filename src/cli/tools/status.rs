@@ -29,13 +29,22 @@ impl Status {
             Format::Json => output::print_json(&page),
             Format::Table => output::print(
                 [
-                    cache::tables(&page.report),
+                    cache::tables(&page.report) + &ungranted(&page),
                     refusals(&page),
                     upstream(&page),
                 ]
                 .join("\n"),
             ),
         }
+    }
+}
+
+fn ungranted(page: &StatusPage) -> String {
+    match join(&page.ungranted).as_str() {
+        "" => String::new(),
+        names => format!(
+            "\nOutside the set and closed to writes, until the account has rights there: {names}\n"
+        ),
     }
 }
 
@@ -60,9 +69,7 @@ fn refusals(page: &StatusPage) -> String {
 }
 
 fn upstream(page: &StatusPage) -> String {
-    let Some(at) = &page.upstream else {
-        return String::new();
-    };
+    let at = &page.upstream;
     let context = at
         .context
         .as_ref()

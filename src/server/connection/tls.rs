@@ -19,6 +19,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
+    server::client_certificates::NoClientCertificates,
     state::{Folder, authority::Authority},
     upstream::certificate_pem,
 };
@@ -27,7 +28,7 @@ use crate::{
 #[group(id = "tls-options")]
 #[command(next_help_heading = "TLS")]
 pub struct Options {
-    /// Serve HTTPS and require a token [default: false for serve, true for run]
+    /// Serve HTTPS and require a token; with false, every local user acts as nsmux [default: true]
     #[arg(long, env = "NSMUX_TLS", value_name = "BOOL", num_args = 0..=1, require_equals = true,
         default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     tls: Option<bool>,
@@ -56,14 +57,13 @@ pub struct Options {
 }
 
 impl Options {
-    /// The other flags imply --tls.
-    pub fn is_on(&self, default: bool) -> anyhow::Result<bool> {
-        let implied = self.tls_cert.is_some() || self.names().next().is_some();
+    pub fn is_on(&self) -> anyhow::Result<bool> {
+        let is_on = self.tls != Some(false);
         ensure!(
-            !(implied && self.tls == Some(false)),
+            is_on || (self.tls_cert.is_none() && self.names().next().is_none()),
             "--tls-cert and --tls-san make no sense with --tls=false"
         );
-        Ok(self.tls.unwrap_or(default || implied))
+        Ok(is_on)
     }
 
     fn names(&self) -> impl Iterator<Item = String> {
@@ -171,9 +171,10 @@ impl Loaded {
         // Written afresh, because the file may hold the key as well.
         let ca_pem = chain.iter().map(|der| certificate_pem(der)).collect();
         let provider = Arc::new(crate::upstream::crypto_provider());
+        let refusal = NoClientCertificates(provider.signature_verification_algorithms);
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
+            .with_client_cert_verifier(Arc::new(refusal))
             .with_single_cert(chain, key)?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Self {

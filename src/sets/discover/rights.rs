@@ -37,6 +37,8 @@ struct Rules {
     resource_rules: Option<Vec<ResourceRule>>,
     #[serde(default)]
     incomplete: bool,
+    #[serde(default)]
+    evaluation_error: String,
 }
 
 impl Rights {
@@ -48,8 +50,9 @@ impl Rights {
         for rule in status.resource_rules.into_iter().flatten() {
             rights.add(rule);
         }
-        if status.incomplete {
-            // Such an authorizer still answers a question, so ask the likeliest.
+        if status.incomplete || !status.evaluation_error.is_empty() {
+            // Such an authorizer still answers a question, so ask the likeliest. If it is down,
+            // this fails.
             let question = json!({"namespace": namespace, "verb": "list", "resource": "pods"});
             if upstream.may(question).await? {
                 rights.add(ResourceRule {
@@ -109,6 +112,16 @@ impl Rights {
                 && target.names.is_empty()
                 && verbs.iter().any(|verb| covers(verb, "list"))
         })
+    }
+
+    /// The namespaces that rules name in their `resourceNames`.
+    pub fn named_namespaces(&self) -> impl Iterator<Item = &String> {
+        let is_namespaces =
+            |target: &&Target| ["namespaces", "projects"].contains(&&*target.resource);
+        self.0
+            .keys()
+            .filter(is_namespaces)
+            .flat_map(|target| &target.names)
     }
 
     /// Each resource as `kubectl auth can-i --list` shows it, with its verbs.

@@ -1,4 +1,4 @@
-//! `--on-leave read-only`.
+//! `--on-leave read-only`, which is the default.
 
 use reqwest::Method;
 use serde_json::json;
@@ -29,7 +29,7 @@ impl Scene {
         let hop = Hop::start(&cluster).await;
         let builder = Nsmux::builder(account.kubeconfig_via(hop.address()));
         let builder = builder.env("NSMUX_CONFIG", &config);
-        let nsmux = builder.args(["--on-leave=read-only"]).start().await;
+        let nsmux = builder.start().await;
         Self {
             cluster,
             account,
@@ -117,12 +117,12 @@ async fn writes_are_refused_from_before_the_first_deleted_event_until_the_rejoin
 }
 
 #[tokio::test]
-async fn by_default_writes_pass_after_a_leave() {
+async fn on_request_writes_pass_after_a_leave() {
     let cluster = Cluster::shared().await;
     let (account, [a, b]) = cluster.tenant(["a", "b"], &[CONFIGMAPS]).await;
     let names = new_file("names", &format!("{a},{b}"));
     let builder = Nsmux::builder(account.kubeconfig()).env("NSMUX_NAMESPACES_FILE", &names);
-    let nsmux = builder.start().await;
+    let nsmux = builder.args(["--on-leave=allow"]).start().await;
     replace(&names, &a);
     nsmux.logged("left set default").await;
     nsmux.client().create(CONFIGMAPS, &b, named("x")).await;

@@ -115,3 +115,42 @@ async fn what_nsmux_serves_or_no_right_would_mend_is_not_listed() {
     let remedy = format!("add {z} to the set, or drop --confine");
     assert_eq!(refusals(&nsmux).await[0]["remedy"], remedy);
 }
+
+#[tokio::test]
+async fn a_denial_by_a_policy_of_inject_is_listed_and_another_invalid_write_is_not() {
+    let cluster = Cluster::shared().await;
+    let (account, [a]) = cluster.tenant(["a"], &[CONFIGMAPS]).await;
+    let (name, root) = (
+        format!("nsmux.{a}"),
+        "/apis/admissionregistration.k8s.io/v1",
+    );
+    let policy = json!({"metadata": {"name": name}, "spec": {
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": a}},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}],
+        },
+        "validations": [{"expression": "false", "message": "the selector must stay"}],
+    }});
+    let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}});
+    let nsmux = serve(&account, &[&a], &[]).await;
+    let (client, path) = (nsmux.client(), CONFIGMAPS.within(&a));
+    assert_eq!(client.post(&path, &named("Not A Name")).await.status, 422);
+    assert!(refusals(&nsmux).await.is_empty());
+
+    for (plural, object) in [("policies", policy), ("policybindings", binding)] {
+        cluster
+            .admin()
+            .post(&format!("{root}/validatingadmission{plural}"), &object)
+            .await
+            .ok();
+    }
+    until("the policy to take effect", async || {
+        client.post(&path, &named(&unique("x"))).await.status == 422
+    })
+    .await;
+    let [refusal] = &refusals(&nsmux).await[..] else {
+        panic!("not one refusal");
+    };
+    let remedy = refusal["remedy"].as_str().unwrap();
+    assert!(remedy.ends_with(": the selector must stay"), "{remedy}");
+}

@@ -124,7 +124,10 @@ async fn other_reviews_and_other_identities_get_the_api_servers_answer() {
         json!({"verb": "list", "resource": "pods", "subresource": "log"}),
         json!({"verb": "list", "resource": "pods", "namespace": b}),
         json!({"verb": "list", "resource": "pods", "namespace": "kube-system"}),
-        json!({"verb": "get", "resource": "nodes"}),
+        json!({"verb": "get", "resource": "nodes", "name": "any"}),
+        json!({"verb": "list", "resource": "nodes", "name": "any"}),
+        json!({"verb": "get", "resource": "nodes", "subresource": "proxy"}),
+        json!({"verb": "get", "resource": "persistentvolumes"}),
     ] {
         let direct = review(&account.client(), asked.clone()).await;
         assert_eq!(
@@ -141,6 +144,30 @@ async fn other_reviews_and_other_identities_get_the_api_servers_answer() {
     let reply = nsmux.client().post(REVIEWS, &health).await.ok();
     assert_eq!(reply["status"]["allowed"], true);
     assert_eq!(nsmux.client().post(REVIEWS, &json!({})).await.status, 422);
+}
+
+#[tokio::test]
+async fn a_review_of_get_says_yes_for_a_stand_in_and_grants_nothing() {
+    let cluster = Cluster::shared().await;
+    let (account, [a, b]) = cluster.tenant(["a", "b"], &[PODS]).await;
+    let nsmux = serve(&account, &[&a], &["--empty=nodes", "--virtual-namespaces"]).await;
+    let client = nsmux.client();
+    for (resource, name, expected) in [
+        ("nodes", "", true),
+        ("namespaces", "", true),
+        ("namespaces", &a, true),
+        ("namespaces", &b, false),
+    ] {
+        let asked = json!({"verb": "get", "resource": resource, "name": name});
+        assert_eq!(
+            review(&client, asked).await["allowed"],
+            expected,
+            "{resource} {name}"
+        );
+    }
+    for path in [NAMESPACES.object("", &b), NODES.object("", "any")] {
+        assert_eq!(client.get(&path).await.status, 403, "{path}");
+    }
 }
 
 /// kubectl asks in protobuf.

@@ -92,7 +92,8 @@ async fn a_busy_port_or_state_folder_ends_the_start() {
 async fn listening_beyond_loopback_needs_tls() {
     let tenant = Tenant::new().await;
     for address in ["0.0.0.0:0", ":0", "[::]:0"] {
-        assert_fails(tenant.nsmux().args(["--listen", address]), "add --tls").await;
+        let nsmux = tenant.nsmux().args(["--tls=false", "--listen", address]);
+        assert_fails(nsmux, "drop --tls=false").await;
     }
 }
 
@@ -151,7 +152,14 @@ async fn port_zero_and_the_default_folder_work_and_keep_other_users_out() {
     assert_eq!(mode(&folder), 0o700);
     let written = yaml(&folder.join("kubeconfig"));
     assert_eq!(written["clusters"][0]["cluster"]["server"], url);
-    assert_eq!(written["users"][0]["user"], json!({}));
+    assert_eq!(mode(folder.join("kubeconfig")), 0o600);
+    let bundle = fs::read_to_string(folder.join("ca.crt")).unwrap();
+    let stranger = Client::new(url, Some(&bundle));
+    assert_status(
+        &stranger.get(&tenant.configmaps()).await,
+        401,
+        "bearer token",
+    );
     let upstream = yaml(&tenant.account.kubeconfig());
     let namespace = |config: &Value| config["contexts"][0]["context"]["namespace"].clone();
     assert_eq!(namespace(&written), namespace(&upstream));
@@ -210,7 +218,9 @@ async fn an_unreachable_api_server_delays_readiness_and_nothing_else() {
     nsmux.logged("cannot reach the API server").await;
     nsmux.logged("serving").await;
     assert_eq!(nsmux.admin().get("/healthz").await.status, 200);
-    assert_status(&nsmux.admin().get("/readyz").await, 503, "upstream:");
+    let readiness = nsmux.admin().get("/readyz").await;
+    assert_status(&readiness, 503, "upstream:");
+    assert!(!readiness.text().contains("127.0.0.1"), "{readiness:?}");
     assert_status(&nsmux.client().get("/version").await, 503, "refused");
 
     let listener = TcpListener::bind(port.address()).await.unwrap();

@@ -6,6 +6,7 @@ mod delivery;
 mod forwarding;
 mod guards;
 mod heads;
+mod in_a_pod;
 mod kubeconfigs;
 mod lifecycle;
 mod limits;

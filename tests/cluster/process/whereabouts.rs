@@ -130,9 +130,18 @@ async fn many_runs_leave_in_kubectls_cache_what_one_does() {
     .await;
 }
 
+/// Whether a client that loaded the kubeconfig earlier still gets in, even if it trusts any CA.
+async fn gets_in(nsmux: &Nsmux, loaded: &Value) -> bool {
+    let token = loaded["users"][0]["user"]["token"].as_str().unwrap();
+    let gets_in = nsmux.client().with_token(token).answers("/version").await;
+    let ca =
+        |config: &Value| config["clusters"][0]["cluster"]["certificate-authority-data"].clone();
+    assert_eq!(ca(loaded) == ca(&yaml(&nsmux.kubeconfig())), gets_in);
+    gets_in
+}
+
 #[tokio::test]
-async fn a_folder_of_another_cluster_gives_a_warning_and_410s_and_one_without_a_record_opens() {
-    const WARNING: &str = "last used for another cluster";
+async fn a_folder_of_another_cluster_shuts_old_clients_out_and_gives_410s() {
     let young = Cluster::start(Options {
         heartbeat: true,
         ..Options::default()
@@ -145,23 +154,131 @@ async fn a_folder_of_another_cluster_gives_a_warning_and_410s_and_one_without_a_
     let kubeconfig = young.admin_kubeconfig();
     let nsmux = Nsmux::builder(&kubeconfig).namespaces(&["default"]);
     let mut nsmux = nsmux.args(["--tls"]).start().await;
-    let written = yaml(&nsmux.kubeconfig());
-
-    // As an earlier release left it.
-    fs::remove_file(nsmux.state_dir().join("private/cluster.json")).unwrap();
-    nsmux.restart().await;
-    nsmux.restart().await;
-    assert_eq!(yaml(&nsmux.kubeconfig()), written);
-    assert!(!nsmux.logs().contains(WARNING), "{}", nsmux.logs());
 
     for next in [&old, &young] {
+        let loaded = yaml(&nsmux.kubeconfig());
         let before = rv(&nsmux.client().list(&CONFIGMAPS.all()).await);
         nsmux.kill().await;
         fs::copy(next.admin_kubeconfig(), &kubeconfig).unwrap();
         nsmux.restart().await;
-        nsmux.logged(WARNING).await;
+        nsmux.logged("last used for another cluster").await;
+        assert!(!gets_in(&nsmux, &loaded).await);
         let path = format!("{}?watch=1&resourceVersion={before}", CONFIGMAPS.all());
         let event = nsmux.client().watch(&path).await.next().await;
         assert_eq!(event.error_code(), Some(410), "from {before}");
     }
+}
+
+#[tokio::test]
+async fn a_folder_of_another_user_shuts_old_clients_out_and_a_new_login_does_not() {
+    let tenant = Tenant::new().await;
+    let (kubeconfig, other) = (tenant.account.kubeconfig(), tenant.cluster.account().await);
+    let mut nsmux = tenant
+        .nsmux_on(kubeconfig.clone())
+        .args(["--tls"])
+        .start()
+        .await;
+    let loaded = yaml(&nsmux.kubeconfig());
+    for (token, is_same_user) in [
+        (tenant.account.new_token().await, true),
+        (other.token, false),
+    ] {
+        nsmux.kill().await;
+        fs::copy(tenant.kubeconfig_as(json!({"token": token})), &kubeconfig).unwrap();
+        nsmux.restart().await;
+        assert_eq!(gets_in(&nsmux, &loaded).await, is_same_user);
+    }
+}
+
+#[tokio::test]
+async fn without_tls_the_same_address_is_refused_to_another_user() {
+    let tenant = Tenant::new().await;
+    let mut first = tenant.nsmux().start().await;
+    first.kill().await;
+    let other = tenant.cluster.account().await;
+    let second = || {
+        tenant
+            .nsmux_on(other.kubeconfig())
+            .state_dir(first.state_dir())
+    };
+    let refused = second()
+        .args(["--listen", &first.address().to_string()])
+        .fail()
+        .await;
+    assert!(
+        refused.stderr.contains("its old clients would get in"),
+        "{refused:?}"
+    );
+    assert_eq!(whoami(&second().start().await.client()).await, other.user());
+}
+
+/// Turns a folder into one as version 0.1.0 left it.
+fn as_released(folder: &Path) {
+    let record = folder.join("private/cluster.json");
+    let mut released: Value = serde_json::from_slice(&fs::read(&record).unwrap()).unwrap();
+    released
+        .as_object_mut()
+        .unwrap()
+        .remove("identity")
+        .unwrap();
+    fs::write(record, released.to_string()).unwrap();
+    for name in ["unedited-kubeconfig", "status-token"] {
+        fs::remove_file(folder.join("private").join(name)).unwrap();
+    }
+    fs::set_permissions(folder.join("kubeconfig"), fs::Permissions::from_mode(0o644)).unwrap();
+}
+
+#[tokio::test]
+async fn a_released_folder_keeps_its_token_and_ca_unless_the_context_is_another() {
+    let tenant = Tenant::new().await;
+    let kubeconfig = named_kubeconfig(&tenant.account, "staging");
+    let mut nsmux = tenant
+        .nsmux_on(kubeconfig.clone())
+        .args(["--tls"])
+        .start()
+        .await;
+    let loaded = yaml(&nsmux.kubeconfig());
+    // Format 1 began without the record of its cluster.
+    for has_record in [true, false] {
+        nsmux.kill().await;
+        as_released(nsmux.state_dir());
+        if !has_record {
+            fs::remove_file(nsmux.state_dir().join("private/cluster.json")).unwrap();
+        }
+        nsmux.restart().await;
+        assert_eq!(yaml(&nsmux.kubeconfig()), loaded);
+        assert_eq!(mode(nsmux.kubeconfig()), 0o600);
+        assert!(gets_in(&nsmux, &loaded).await);
+    }
+    assert!(!nsmux.logs().contains("last used for"), "{}", nsmux.logs());
+
+    nsmux.kill().await;
+    as_released(nsmux.state_dir());
+    fs::copy(named_kubeconfig(&tenant.account, "admin"), &kubeconfig).unwrap();
+    nsmux.restart().await;
+    assert!(!gets_in(&nsmux, &loaded).await);
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_set_in_the_kubeconfig_of_serve_lasts() {
+    let tenant = Tenant::new().await;
+    let sets = |more: &str| format!("sets:\n  default: {{namespaces: [a]}}\n{more}");
+    let config = file("nsmux.yaml", sets(""));
+    let nsmux = Nsmux::builder(tenant.account.kubeconfig()).env("NSMUX_CONFIG", &config);
+    let mut nsmux = nsmux.args(["--tls"]).start().await;
+    let path = nsmux.kubeconfig();
+    let ask = async |line: &str| run(&mut kubectl(&path, line.split(' '))).await.ok();
+    ask("config set-context --current --namespace=payments").await;
+
+    replace(&config, sets("  blue: {namespaces: [b]}"));
+    until("the new context", async || {
+        fs::read_to_string(&path).unwrap().contains("blue")
+    })
+    .await;
+    nsmux.restart().await;
+    assert_eq!(
+        ask("config view --minify -o=jsonpath={..namespace}").await,
+        "payments"
+    );
+    assert!(!nsmux.logs().contains("anew"), "{}", nsmux.logs());
 }

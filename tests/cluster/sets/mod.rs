@@ -4,6 +4,7 @@ mod changes;
 mod churn;
 mod confine;
 mod following;
+mod granted;
 mod kinds;
 mod named;
 mod reloads;

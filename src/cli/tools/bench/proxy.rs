@@ -42,7 +42,7 @@ impl OwnProxy {
             admin_listen: None,
             state_dir: Some(folder.path().join("state")),
             lifetime: Lifetime::OneProcess,
-            tls_by_default: true,
+            lists_what_it_can: false,
         };
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (started, kubeconfig) = oneshot::channel();

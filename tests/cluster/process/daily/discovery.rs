@@ -104,6 +104,112 @@ async fn a_discovered_set_follows_grants_and_revocations() {
 }
 
 #[tokio::test]
+async fn rules_groups_role_bindings_and_use_lead_to_more_namespaces() {
+    let person = Person::new().await;
+    let (account, [a, _, c, _]) = (&person.account, &person.namespaces);
+    let [named, bound] =
+        ["named", "bound"].map(|name| format!("{}{name}", a.strip_suffix('a').unwrap()));
+    for namespace in [&named, &bound] {
+        person.cluster.create_namespace(namespace, json!({})).await;
+    }
+    // A service account is in the group of its home.
+    account
+        .grant(&[&named, &bound, &account.namespace], &[CONFIGMAPS], READ)
+        .await;
+    let rule = json!([{"apiGroups": [""], "resources": ["namespaces"], "resourceNames": [named], "verbs": ["get"]}]);
+    account.grant_rules(&[""], rule).await;
+    account.grant(&[&named], &[ROLE_BINDINGS], READ).await;
+    let binding = json!({
+        "metadata": {"name": "deployer"},
+        "roleRef": {"kind": "Role", "name": "deployer"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": bound, "name": "ci"}],
+    });
+    person
+        .cluster
+        .admin()
+        .create(ROLE_BINDINGS, &named, binding)
+        .await;
+    person
+        .shell(&format!("kubectl nsmux get configmaps -n {c}"))
+        .await
+        .ok();
+
+    let (mut found, is_complete) = person.found().await;
+    let home = format!("{} [group]", account.namespace);
+    let mut expected = [
+        "a [context]",
+        "b [context]",
+        "bound [rolebinding]",
+        "c [used]",
+        "named [rule]",
+        &home,
+    ];
+    found.sort();
+    expected.sort();
+    assert_eq!(
+        (found, is_complete),
+        (expected.map(String::from).into(), false)
+    );
+}
+
+#[tokio::test]
+async fn no_namespace_leaves_without_a_clear_answer_about_it() {
+    let person = Person::new().await;
+    let hop = Hop::start(&person.cluster).await;
+    person.aim_at(hop.address());
+    person.shell("nsmux use --context other $c").await.ok();
+    let nsmux = Nsmux::builder(person.home.join(".kube/config")).env("HOME", &person.home);
+    let nsmux = nsmux.args(["--discover-namespaces"]).start().await;
+    let list = nsmux.client().list(&CONFIGMAPS.all()).await;
+    assert_eq!(keys(&list).len(), 3);
+    let path = format!("{}?watch=1&resourceVersion={}", CONFIGMAPS.all(), rv(&list));
+    let mut watch = nsmux.client().watch(&path).await;
+
+    // What the API server says while its only authorizer for this user, a webhook, is down.
+    let at = |end: &'static str| Requests::all().that(end, move |seen| seen.path().ends_with(end));
+    let (rules, reviews) = (
+        at("selfsubjectrulesreviews"),
+        at("selfsubjectaccessreviews"),
+    );
+    let answer = |status: Value| {
+        Fault::RewriteReply(Arc::new(move |reply| reply["status"] = status.clone()))
+    };
+    let outage = [
+        hop.on(
+            reviews,
+            answer(json!({"allowed": false, "evaluationError": "connection refused"})),
+        ),
+        hop.on(
+            rules,
+            answer(json!({"incomplete": true, "resourceRules": null})),
+        ),
+    ];
+    // Each round begins with this list. A leave needs two rounds, and the third shows that they are over.
+    let rounds = Requests::lists(NAMESPACES);
+    hop.until_seen(&rounds, hop.count(&rounds) + 3).await;
+    nsmux.logged("the set stays as it is").await;
+    drop(outage);
+
+    // Nothing leads to c any more, but that says nothing of the rights there.
+    person
+        .shell("nsmux use --context other --forget")
+        .await
+        .ok();
+    hop.until_seen(&rounds, hop.count(&rounds) + 3).await;
+    let c = &person.namespaces[2];
+    person
+        .cluster
+        .admin()
+        .create(CONFIGMAPS, c, named("later"))
+        .await;
+    assert_eq!(
+        watch.next_change().await.summary(),
+        format!("ADDED {c}/later")
+    );
+    assert_eq!(keys(&nsmux.client().list(&CONFIGMAPS.all()).await).len(), 4);
+}
+
+#[tokio::test]
 async fn a_mistyped_namespace_is_pointed_out_where_that_can_be_known() {
     let person = Person::new().await;
     let [_, b, ..] = &person.namespaces;

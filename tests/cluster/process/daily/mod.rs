@@ -1,6 +1,9 @@
 //! A person's day: `namespaces`, `use`, `check` and `kubectl nsmux`.
 
+mod absence;
+mod choosing;
 mod discovery;
+mod identity;
 mod plugin;
 mod remembered;
 
@@ -57,8 +60,8 @@ impl Person {
         fs::write(self.home.join(".kube/config"), config.to_string()).unwrap();
     }
 
-    /// Runs a shell's command line, in which `$a` and so on are the namespaces.
-    async fn shell(&self, line: &str) -> Output {
+    /// A shell's command line, in which `$a` and so on are the namespaces.
+    fn command(&self, line: &str) -> Command {
         let path = format!(
             "{}/bin:{}",
             self.home.display(),
@@ -67,7 +70,20 @@ impl Person {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", line]).current_dir(&self.home).env_clear();
         shell.env("HOME", &self.home).env("PATH", path);
-        run(shell.envs(["a", "b", "c", "z"].into_iter().zip(&self.namespaces))).await
+        shell.envs(["a", "b", "c", "z"].into_iter().zip(&self.namespaces));
+        shell
+    }
+
+    async fn shell(&self, line: &str) -> Output {
+        run(&mut self.command(line)).await
+    }
+
+    /// The line must fail, and say these words on stderr.
+    async fn fails(&self, line: &str, words: &str) -> Output {
+        let output = self.shell(line).await;
+        let has_failed = !output.status.success() && output.stderr.contains(words);
+        assert!(has_failed, "{line}: no {words:?} in {output:?}");
+        output
     }
 
     /// Its output with single spaces, and with the namespaces by their short names.
