@@ -1,8 +1,8 @@
-//! The README and the laptop guide, as written. The pod suite follows the operator guide.
+//! The README, the laptop guide and the recipes, as written. The pod suite follows the operator guide.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command};
+use std::{fs, io::Write, os::unix::fs::symlink, path::PathBuf, process::Command};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     commands::read,
@@ -93,6 +93,52 @@ async fn the_laptop_guide_works_as_written() {
         .await
         .follow(steps("docs/laptop.md", ""))
         .await;
+}
+
+#[tokio::test]
+async fn the_recipes_work_as_written() {
+    let reader = Reader::new().await;
+    reader.follow(steps("docs/recipes.md", "")).await;
+
+    for program in [
+        "conda/bin/node",
+        "javascript/node_modules/.bin/kubernetes-mcp-server",
+    ] {
+        let program = installed(program);
+        symlink(
+            &program,
+            reader.home.join("bin").join(program.file_name().unwrap()),
+        )
+        .unwrap();
+    }
+    let page = read("docs/recipes.md");
+    let (_, block) = page.split_once("```json\n").unwrap();
+    let config: Value = serde_json::from_str(block.split("```").next().unwrap()).unwrap();
+    let server = &config["mcpServers"]["kubernetes"];
+    let words = [&server["command"]]
+        .into_iter()
+        .chain(server["args"].as_array().unwrap());
+    let line = Vec::from_iter(words.map(|word| word.as_str().unwrap())).join(" ");
+
+    // An assistant's side of the protocol. Its end of the pipe stays open.
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
+        "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"},
+    }});
+    let requests = reader.home.join("requests");
+    fs::write(&requests, format!("{hello}\n")).unwrap();
+    let server = Process::spawn(&mut reader.shell(&format!("tail -n +1 -f requests | {line}")));
+    server.printed("serverInfo").await;
+    let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+    let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "pods_list", "arguments": {}}});
+    let mut pipe = fs::File::options().append(true).open(&requests).unwrap();
+    writeln!(pipe, "{ready}\n{call}").unwrap();
+    server.printed(r#""id":2"#).await;
+    let answer = server.stdout();
+    assert!(
+        answer.contains("team-a") && answer.contains("team-b"),
+        "{answer}"
+    );
+    assert!(!answer.contains("hidden"), "{answer}");
 }
 
 #[tokio::test]
