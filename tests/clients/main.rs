@@ -23,6 +23,7 @@ mod guides;
 mod informers;
 mod java_operator;
 mod monitoring;
+mod oracles;
 mod page;
 mod programs;
 mod servers;

@@ -3,6 +3,8 @@
 //! webpki takes only the name, key and name constraints of a root, ignores key usages and
 //! policies, and parses no more than it needs.
 
+use std::net::IpAddr;
+
 use x509_parser::{
     der_parser::{asn1_rs::Tag, oid},
     oid_registry::*,
@@ -155,14 +157,9 @@ fn is_well_formed(extension: &X509Extension) -> bool {
         ParsedExtension::ParseError { .. } => {
             !is_never_critical && !UNDERSTOOD.contains(&extension.oid)
         }
-        ParsedExtension::SubjectAlternativeName(names) => {
-            names.general_names.iter().all(|name| match name {
-                GeneralName::IPAddress(address) => matches!(address.len(), 4 | 16),
-                name => is_ascii(name),
-            })
-        }
+        ParsedExtension::SubjectAlternativeName(names) => names.general_names.iter().all(is_name),
         ParsedExtension::NameConstraints(constraints) => {
-            subtrees(constraints).next().is_some() && subtrees(constraints).all(is_ascii)
+            subtrees(constraints).next().is_some() && subtrees(constraints).all(is_constraint)
         }
         _ => true,
     }
@@ -187,14 +184,43 @@ fn subtrees<'a>(constraints: &'a NameConstraints) -> impl Iterator<Item = &'a Ge
     lists.into_iter().flatten().flatten().map(|it| &it.base)
 }
 
-fn is_ascii(name: &GeneralName) -> bool {
+fn is_name(name: &GeneralName) -> bool {
     match name {
+        GeneralName::URI(text) if text.contains("://") => {
+            let url = text.parse::<http::Uri>();
+            text.is_ascii() && url.is_ok_and(|url| url.host().is_some_and(is_domain))
+        }
         GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {
             text.is_ascii()
         }
-        GeneralName::Invalid(..) => false,
-        _ => true,
+        GeneralName::IPAddress(address) => matches!(address.len(), 4 | 16),
+        other => !matches!(other, GeneralName::Invalid(..)),
     }
+}
+
+fn is_constraint(name: &GeneralName) -> bool {
+    let is_suffix =
+        |text: &str| text.is_empty() || is_domain(text.strip_prefix('.').unwrap_or(text));
+    match name {
+        GeneralName::DNSName(text) => is_suffix(text),
+        GeneralName::URI(text) => is_suffix(text) && text.parse::<IpAddr>().is_err(),
+        GeneralName::RFC822Name(text) => match text.split_once('@') {
+            Some((mailbox, domain)) => is_domain(mailbox) && is_domain(domain),
+            None => is_suffix(text),
+        },
+        // An address, and then a mask that is ones followed by zeros.
+        GeneralName::IPAddress(bytes) => {
+            let mask = bytes.iter().skip(bytes.len() / 2);
+            let bits = mask.flat_map(|byte| (0..8).map(move |at| (byte << at) & 0x80));
+            matches!(bytes.len(), 8 | 32) && bits.is_sorted_by(|earlier, later| earlier >= later)
+        }
+        other => !matches!(other, GeneralName::Invalid(..)),
+    }
+}
+
+fn is_domain(text: &str) -> bool {
+    let is_label = |label: &str| !label.is_empty() && label.bytes().all(|it| it.is_ascii_graphic());
+    text.split('.').all(is_label)
 }
 
 fn fits_its_string_type(attribute: &AttributeTypeAndValue) -> bool {
