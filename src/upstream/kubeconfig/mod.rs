@@ -2,7 +2,8 @@
 //!
 //! The types of a cluster, a user and a plugin, and a pod's settings, are kube-client's. Its
 //! loader and its login layer are not used, because they differ from kubectl in these ways. The
-//! tests in `tests/cluster/process/kubeconfigs` run each case beside kubectl.
+//! tests in `tests/cluster/process/kubeconfigs` run nsmux beside kubectl, and `kube_client.rs`
+//! there shows where kube-client departs from both.
 //!
 //! | kubectl, and nsmux | kube-client | Ours is in |
 //! |---|---|---|
@@ -12,7 +13,7 @@
 //! | takes an empty field for an absent one, and wrapped base64 | does not | `decode` |
 //! | has flags for the fields, and kuberc's policy on plugins | has neither | `overrides`, `kuberc` |
 //! | sends no credentials over `http://` | sends them | `source` |
-//! | ignores a plugin beside a client certificate | runs it | `user` |
+//! | prefers `tokenFile` to `token`, and a certificate to a plugin | the reverse | `user` |
 //! | uses a plugin's token until its end | reruns the plugin in the last minute | `login` |
 //! | saves a refreshed OIDC token | does not | `save` |
 //! | checks a root's dates, and presents an X.509 v1 certificate | does neither | `tls` |

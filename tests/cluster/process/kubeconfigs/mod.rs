@@ -3,6 +3,7 @@
 
 mod certificates;
 mod flags;
+mod kube_client;
 mod loading;
 mod oidc;
 mod plugins;
