@@ -11,6 +11,9 @@ jobs:
   ci:
     uses: ./.github/workflows/ci.yml
 
+  advisories:
+    uses: ./.github/workflows/advisories.yml
+
   macos:
     runs-on: macos-15
     timeout-minutes: 45
@@ -59,7 +62,7 @@ jobs:
 
   # The only job that may write. It compiles nothing, so no dependency's build script runs with its rights.
   publish:
-    needs: [ci, build]
+    needs: [ci, advisories, build]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:

@@ -20,10 +20,10 @@ async fn the_arm64_binary_does_the_main_job() {
 
 #[tokio::test]
 async fn the_line_in_the_manual_installs_it() {
-    let mut snippets = include_str!("../../docs/install.md").split('`');
-    let line = snippets.find(|it| it.starts_with("curl ")).unwrap();
+    let mut lines = include_str!("../../docs/install.md").lines();
+    let line = lines.find(|it| it.starts_with("curl ")).unwrap();
     let downloads = Downloads::start().await;
-    let line = line.replace("URL", &downloads.url).replace("\\|", "|");
+    let line = line.replace("URL", &downloads.url);
     let line = line.replace("amd64", native());
     let script = format!("mkdir -p ~/.local/bin; {line}; ~/.local/bin/nsmux --version");
     let version = run(isolated("sh").args(["-ec", &script])).await.ok();
@@ -46,7 +46,13 @@ async fn each_holds_a_static_binary_of_this_version_and_the_licences() {
         let read = |folder: &Path, name| fs::read_to_string(folder.join(name)).unwrap();
         assert_eq!(read(&folder, "LICENSE"), read(CHECKOUT.as_ref(), "LICENSE"));
         let notices = read(&folder, "THIRD-PARTY-LICENSES");
-        for part in ["=== tokio ", "jemalloc/COPYING", "musl/COPYRIGHT"] {
+        for part in [
+            "=== tokio ",
+            "=== aws-lc-sys ",
+            "aws-lc/LICENSE",
+            "jemalloc/COPYING",
+            "musl/COPYRIGHT",
+        ] {
             assert!(notices.contains(part), "no {part}");
         }
     }
