@@ -17,7 +17,7 @@ pub struct Limits {
     /// Objects and events held in memory, all feeds and lists together [default: 2GiB, or what fits
     /// into the container's memory limit]
     #[arg(long, env = "NSMUX_MAX_CACHE_BYTES", value_name = "SIZE", value_parser = size)]
-    max_cache_bytes: Option<usize>,
+    pub max_cache_bytes: Option<usize>,
 
     /// Distinct queries that are cached at once
     #[arg(long, env = "NSMUX_MAX_FEEDS", value_name = "N", default_value = "1000", value_parser = count)]

@@ -13,10 +13,14 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::cluster::{Change, Cluster, Revision, SPACES, Selector, Set, Space};
+use super::{
+    cluster::{Cluster, Revision, SPACES, Selector, Set, Space},
+    proofs::{Proofs, QueryKey, query_key},
+    record::Trouble,
+};
 use crate::{
     cache::{At, Events, ListerWatcher, Pieces, QuerySpec, ReadError, Reading, in_one_piece},
-    object::{EventType, Rv, Source},
+    object::{Rv, Source},
     wire::{Decoded, Encoding, Format, List, Status},
 };
 
@@ -53,9 +57,9 @@ pub struct Server {
     pub forgotten: Revision,
     /// The next event makes the task that reads it panic.
     pub panics: bool,
-    /// A watch was refused for compaction, other than one that renews another.
-    pub lost_history: bool,
-    pub escaped: Set,
+    /// The lists and watches that were refused as too old.
+    pub expiries: Vec<(Trouble, Instant)>,
+    pub proofs: Proofs,
     pub arrivals: Vec<(Selector, Revision, Instant)>,
     /// When each revision was reached.
     times: Vec<(Instant, Revision)>,
@@ -65,7 +69,7 @@ pub struct Server {
 
 struct Watch {
     selector: Selector,
-    encoding: Encoding,
+    query: QueryKey,
     space: Space,
     /// The index in the selector's history of the first change that was not yet sent or passed.
     next: usize,
@@ -96,8 +100,8 @@ impl ApiServer {
             cache_stopped_at: None,
             forgotten: 0,
             panics: false,
-            lost_history: false,
-            escaped: Set(0),
+            expiries: Vec::new(),
+            proofs: Proofs::new(),
             arrivals: Vec::new(),
             times: vec![(Instant::now(), 1)],
             watches: BTreeMap::new(),
@@ -291,7 +295,8 @@ impl Server {
                 return Err(Status::timeout("too large resource version").into());
             }
             At::Exactly(rv) if rv.0 < self.compacted() => {
-                self.lost_history |= !is_partial;
+                self.expiries
+                    .extend((!is_partial).then(|| (Trouble::HistoryLost, Instant::now())));
                 return Err(Status::expired("compacted").into());
             }
             At::Exactly(rv) => rv.0,
@@ -300,8 +305,9 @@ impl Server {
         let mut objects = Vec::new();
         if let Some(space) = Space::of(source) {
             objects = self.cluster.list(selector_of(spec), space, rv);
-            if is_partial && self.hides_an_object(selector_of(spec), space, rv) {
-                self.escaped = self.escaped.with(space, true);
+            let is_metadata = spec.codec.encoding() == Encoding::METADATA || self.refuses_metadata;
+            if is_partial && is_metadata && Some(objects.len()) < limit {
+                self.note_proof(spec, space, rv);
             }
         }
         objects.drain(..sent.min(objects.len()));
@@ -322,34 +328,21 @@ impl Server {
         })
     }
 
-    /// Whether an object has come and gone by `rv`, and a watch has yet to tell of either.
-    fn hides_an_object(&self, selector: Selector, space: Space, rv: Revision) -> bool {
-        let own = |watch: &&Watch| {
-            watch.selector == selector && watch.space == space && watch.reader.strong_count() > 0
-        };
-        let Some(first) = self
+    /// nsmux may take this list as proof for each feed with these selectors.
+    fn note_proof(&mut self, spec: &QuerySpec, space: Space, rv: Revision) {
+        let mut furthest = BTreeMap::new();
+        let open = self
             .watches
             .values()
-            .filter(own)
-            .map(|watch| watch.next)
-            .min()
-        else {
-            return false;
-        };
-        let unsent = self
-            .cluster
-            .changes(selector)
-            .get(first..)
-            .unwrap_or_default();
-        let is = |change: &Change, kind| {
-            change.kind == kind && change.id.space() == space && change.rv <= rv
-        };
-        let mut added = unsent.iter().filter(|change| is(change, EventType::Added));
-        added.any(|came| {
-            unsent
-                .iter()
-                .any(|went| is(went, EventType::Deleted) && went.id == came.id && went.rv > came.rv)
-        })
+            .filter(|watch| watch.space == space && watch.reader.strong_count() > 0);
+        for watch in open.filter(|watch| watch.query.0 == query_key(spec).0) {
+            let next = furthest.entry(&watch.query).or_default();
+            *next = watch.next.max(*next);
+        }
+        let changes = self.cluster.changes(selector_of(spec));
+        for (query, next) in furthest {
+            self.proofs.note(query, space, &changes[next..], rv);
+        }
     }
 
     fn open(
@@ -362,7 +355,7 @@ impl Server {
     ) -> Result<u64, ReadError> {
         self.admit(spec, source)?;
         self.write_other_kinds();
-        let (selector, encoding, now) = (selector_of(spec), spec.codec.encoding(), Instant::now());
+        let (selector, query, now) = (selector_of(spec), query_key(spec), Instant::now());
         let space = Space::of(source).expect("a namespace of the model");
         self.watches.retain(|_, watch| {
             watch.reader.strong_count() > 0 || watch.ends + Duration::from_secs(1) > now
@@ -376,10 +369,12 @@ impl Server {
         let mut earlier = self.watches.values().filter(|watch| {
             !watch.has_failed && (watch.reader.strong_count() > 0 || watch.ends <= now)
         });
-        let renews = earlier.any(|watch| {
-            (watch.selector, watch.encoding, watch.space) == (selector, encoding, space)
-        });
-        self.lost_history |= is_expired && !renews;
+        let renews = earlier.any(|watch| (&watch.query, watch.space) == (&query, space));
+        match (is_expired, renews) {
+            (true, true) => self.expiries.push((Trouble::RenewalRefused, now)),
+            (true, false) => self.expiries.push((Trouble::HistoryLost, now)),
+            (false, _) => self.proofs.handle_open(&query, space, from),
+        }
 
         // Like the real one, it sometimes leaves out the bookmark before a timeout.
         let last_bookmark = timeout
@@ -387,7 +382,7 @@ impl Server {
             .filter(|_| fastrand::u8(..4) != 0);
         let watch = Watch {
             selector,
-            encoding,
+            query,
             space,
             next: self
                 .cluster
@@ -441,6 +436,7 @@ impl Server {
                 "a panic that the schedule asked for"
             );
             (watch.next, watch.let_through, watch.sent_rv) = (watch.next + 1, 0, change.rv);
+            self.proofs.handle_arrival(&watch.query, *change);
             self.arrivals.push((watch.selector, change.rv, now));
             return Ok(Some(Ok(Decoded::Event(self.cluster.event(*change)))));
         }

@@ -1,23 +1,27 @@
 //! One check for each promise. They see the record and the true history, and nothing of the core.
 
+use std::collections::BTreeSet;
+
 use super::{
-    cluster::{Change, Cluster, Id, Revision, SPACES, Selector, Set},
-    holdings::{History, Holding, bit, state_of, was_true},
-    record::{
-        End, Exchange, IDLE_TIMEOUT, Item, Listing, Promise, Record, Start, Time, WRITE_WAIT,
-        micros,
-    },
+    cluster::{Change, Cluster, Id, Revision, SPACES, Set},
+    excuses::{follows_doubtful_list, names_doubtful_list, was_disorderly},
+    holdings::{History, bit, state_of, was_true},
+    record::{End, Exchange, Item, Promise, Record, Start, Time, WRITE_WAIT, micros},
 };
-use crate::merge::{Gone, JOURNAL_LIFETIME, LIST_PATIENCE, Order};
+use crate::merge::{Gone, LIST_PATIENCE, Order};
+
+/// Of a list, for the cluster's revision to move.
+const LONGEST_WAIT: Time = 15_000_000;
 
 pub type Verdict = Result<(), String>;
 pub type Check = fn(&History, usize, &Exchange) -> Verdict;
 
-const CHECKS: [(&str, Check); 12] = [
+const CHECKS: [(&str, Check); 13] = [
     ("true lists", true_lists),
     ("no silent loss", no_silent_loss),
     ("order", order),
     ("no repeats", no_repeats),
+    ("never backwards", never_backwards),
     ("monotonic bookmarks", monotonic_bookmarks),
     ("own writes are not overtaken", own_writes_are_not_overtaken),
     ("no needless 410", no_needless_410),
@@ -37,7 +41,8 @@ macro_rules! ensure {
     };
 }
 
-pub fn judge(truth: &Cluster, record: &Record) -> Verdict {
+/// Gives the excuses that it took.
+pub fn judge(truth: &Cluster, record: &Record) -> Result<BTreeSet<&'static str>, String> {
     let history = History::new(truth, record);
     for (index, exchange) in history.exchanges() {
         for (name, check) in CHECKS {
@@ -45,7 +50,7 @@ pub fn judge(truth: &Cluster, record: &Record) -> Verdict {
                 .map_err(|complaint| format!("{name}: exchange {index} {complaint}"))?;
         }
     }
-    Ok(())
+    Ok(history.excuses.take())
 }
 
 /// Promise 1. A list from memory may lag, but not behind what the client asked for.
@@ -68,22 +73,26 @@ pub fn true_lists(history: &History, _: usize, exchange: &Exchange) -> Verdict {
         "skips {:?}",
         listing.skipped
     );
-    let is_exact = matches!(listing.promise, Promise::Fresh | Promise::Exact);
+    let is_exact = !listing.promise.may_be_cached();
     let oldest = if is_exact { listing.rv } else { listing.oldest };
-    let newest = if listing.served < record.first_lag {
-        listing.rv
-    } else {
+    let newest = if record.may_be_inexact(exchange.asked, listing) {
         Revision::MAX
+    } else {
+        listing.rv
     };
     let changes = history.truth.changes(exchange.query.selector);
     let wrong_object = |set: Set| {
         (0..state.len()).find(|id| match set.holds(Id(*id)) {
             _ if listing.skipped.holds(Id(*id)) && state[*id] == 0 => false,
-            // A list from memory lacks an object that escaped the proof of progress.
-            true if !is_exact && state[*id] == 0 && record.escaped.holds(Id(*id)) => {
-                !was_true(changes, *id, 0, oldest, Revision::MAX)
+            true if was_true(changes, *id, state[*id], oldest, newest) => false,
+            true => {
+                let mut shown = changes
+                    .iter()
+                    .filter(|it| it.id.0 == *id && it.rv <= oldest);
+                is_exact
+                    || state[*id] != 0
+                    || !shown.next_back().is_some_and(|it| history.was_hidden(it))
             }
-            true => !was_true(changes, *id, state[*id], oldest, newest),
             false => state[*id] != 0,
         })
     };
@@ -96,29 +105,27 @@ pub fn true_lists(history: &History, _: usize, exchange: &Exchange) -> Verdict {
     Ok(())
 }
 
-/// The namespaces in which every change since `since` is due.
-fn followed(history: &History, since: Time, until: Time) -> Set {
-    Set(history.record.steady(since, until).0 & !history.record.escaped.0)
-}
-
 /// Promise 2. A namespace's events have no gap, and at rest none is missing.
 pub fn no_silent_loss(history: &History, index: usize, exchange: &Exchange) -> Verdict {
     let changes = history.truth.changes(exchange.query.selector);
     for ((at, item), held) in history.items(index) {
         let Item::Change(change) = item else { continue };
         ensure!(bit(changes, *change) != 0, "invents {change:?}");
-        if followed(history, held.since, *at).holds(change.id) {
+        if history.record.steady(held.since, *at).holds(change.id) {
             let mut earlier = held
                 .lacks(changes)
                 .take_while(|lacked| lacked.rv < change.rv);
-            let skipped = earlier.find(|lacked| lacked.id.space() == change.id.space());
+            let skipped = earlier
+                .find(|lacked| lacked.id.space() == change.id.space() && !history.was_lost(lacked));
             ensure!(skipped.is_none(), "skips {skipped:?}");
         }
     }
     if exchange.is_at_rest() {
         let held = history.last(index);
-        let steady = followed(history, held.since, Time::MAX);
-        let lost = held.lacks(changes).find(|change| steady.holds(change.id));
+        let steady = history.record.steady(held.since, Time::MAX);
+        let lost = held
+            .lacks(changes)
+            .find(|change| steady.holds(change.id) && !history.was_lost(change));
         ensure!(lost.is_none(), "never gets {lost:?}");
     }
     Ok(())
@@ -165,11 +172,11 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
         match &exchange.start {
             Start::Snapshot(listing) => {
                 let shown = match listing.promise {
-                    Promise::Fresh | Promise::Exact => listing.rv,
+                    Promise::Fresh | Promise::Exact | Promise::Elsewhere => listing.rv,
                     Promise::Any | Promise::OwnWrites => state_of(listing)[change.id.0],
                 };
                 ensure!(
-                    change.rv > shown || at > history.record.first_lag,
+                    change.rv > shown,
                     "gets {change:?}, which its snapshot showed"
                 );
             }
@@ -177,12 +184,11 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
                 let listed = before.listed & bit != 0 && change.rv <= point.rv;
                 let repeat = listed || before.received & bit != 0;
                 let excused = || {
-                    // A wider query's feed may serve it.
-                    [exchange.query.selector, Selector::Everything]
-                        .into_iter()
-                        .any(|selector| was_disorderly(history, selector, change, at))
-                        || at > history.record.first_lag
-                        || follows_doubtful_list(history, exchange)
+                    was_disorderly(changes, history.record, exchange, change, at)
+                        || history.excuse(
+                            "a repeat follows a doubtful list",
+                            follows_doubtful_list(history, exchange),
+                        )
                 };
                 ensure!(
                     !repeat || excused(),
@@ -195,69 +201,18 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
     Ok(())
 }
 
-/// A client that was sent back for such a list, and resumes from there, gets the rest again too.
-fn follows_doubtful_list(history: &History, watch: &Exchange) -> bool {
-    let Start::Resume(point) = watch.start else {
-        return false;
-    };
-    names_doubtful_list(history, watch, point.rv)
-        || follows_doubtful_list(history, &history.record.exchanges[point.exchange])
-}
-
-/// Whether `rv` is also that of another feed's list from memory, which lacked a change or could
-/// not be shown in time to lack none.
-fn names_doubtful_list(history: &History, watch: &Exchange, rv: Revision) -> bool {
-    let lacked_a_change = |other: &Exchange, listing: &Listing| {
-        let changes = history.truth.changes(other.query.selector);
-        let held = Holding::listed(history.record, other.asked, listing, changes, changes);
-        // A list looks the same whether or not it knew of an object that came and went.
-        let was_on_its_way = |change: &Change| {
-            state_of(listing)[change.id.0] == 0
-                && history.record.arrivals.iter().any(|(selector, rv, at)| {
-                    let feeds = [other.query.selector, Selector::Everything];
-                    *rv == change.rv && *at > other.asked && feeds.contains(selector)
-                })
-        };
-        let unseen = changes.iter().filter(|change| was_on_its_way(change));
-        (held.lacks(changes).chain(unseen)).any(|change| change.rv <= rv)
-    };
-    let after_fault = history.record.first_fault < watch.ended();
-    history.exchanges().any(|(_, other)| {
-        other.listing().is_some_and(|listing| {
-            let may_be_cached = matches!(listing.promise, Promise::Any | Promise::OwnWrites);
-            let is_foreign = !other.has_query_of(watch);
-            let was_dropped = other.asked + micros(IDLE_TIMEOUT) <= watch.asked;
-            may_be_cached
-                && listing.rv == rv
-                && (after_fault || (is_foreign && (was_dropped || lacked_a_change(other, listing))))
-        })
-    })
-}
-
-/// Whether a change overtook, was overtaken or shares its revision.
-fn was_disorderly(history: &History, selector: Selector, change: Change, sent: Time) -> bool {
-    let changes = history.truth.changes(selector);
-    let shares = changes.iter().filter(|other| other.rv == change.rv).count() > 1;
-    let arrivals = history
-        .record
-        .arrivals
-        .iter()
-        .filter(|(query, ..)| *query == selector);
-    let arrivals: Vec<Revision> = arrivals.map(|(_, rv, _)| *rv).collect();
-    let first = arrivals.iter().position(|rv| *rv == change.rv).unwrap_or(0);
-    let last = arrivals
-        .iter()
-        .rposition(|rv| *rv == change.rv)
-        .unwrap_or(0);
-    // The bookmark that ends a set change overtakes whatever is on its way.
-    let set_changed = history.record.sets[1..]
-        .iter()
-        .any(|(since, _)| *since < sent);
-    shares
-        || arrivals[..last].iter().any(|rv| *rv > change.rv)
-        || arrivals[first..].iter().any(|rv| *rv < change.rv)
-        || set_changed
-        || history.record.skippable != Set(0)
+/// Promise 4. A repeat only restates what the client holds.
+pub fn never_backwards(history: &History, index: usize, _: &Exchange) -> Verdict {
+    for ((_, item), held) in history.items(index) {
+        if let Item::Change(change) = item {
+            let newest = held.newest[change.id.0];
+            ensure!(
+                change.rv >= newest || history.was_hidden(change),
+                "gets {change:?}, though it holds {newest}"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Promise 5.
@@ -284,8 +239,8 @@ pub fn own_writes_are_not_overtaken(
             if write.ordered && write.rv < item.rv() && *at < write.committed + micros(WRITE_WAIT) {
                 let lacked = held
                     .lacks(changes)
-                    .any(|change| change.result() == write.rv);
-                let member = followed(history, held.since, *at).holds(write.id);
+                    .any(|change| change.result() == write.rv && !history.was_hidden(change));
+                let member = history.record.steady(held.since, *at).holds(write.id);
                 ensure!(!(lacked && member), "gets {item:?} before {write:?}");
             }
         }
@@ -303,7 +258,11 @@ pub fn no_needless_410(history: &History, _: usize, exchange: &Exchange) -> Verd
     let (record, earlier) = (history.record, &history.record.exchanges[point.exchange]);
     let last = &earlier.items[point.items.saturating_sub(1)..];
     let handed_out = match (&earlier.start, last, earlier.end) {
-        (Start::List(listing), ..) if listing.promise != Promise::Exact => earlier.asked,
+        (Start::List(listing), ..)
+            if !matches!(listing.promise, Promise::Exact | Promise::Elsewhere) =>
+        {
+            earlier.asked
+        }
         (_, [(at, Item::Bookmark(_))], Some((_, End::Closed))) if point.items > 0 => *at,
         _ => return Ok(()),
     };
@@ -319,13 +278,31 @@ pub fn no_needless_410(history: &History, _: usize, exchange: &Exchange) -> Verd
             && matches!(other.start, Start::Resume(from) if from.rv >= point.rv)
             && matches!(other.end, Some((at, End::Refused(Gone::IncompleteList))) if at < refused)
     });
+    let has_waited = earlier
+        .listing()
+        .is_some_and(|it| it.served >= earlier.asked + LONGEST_WAIT);
+    let is_too_old = |name, applies| history.excuse(name, cause == Gone::TooOld && applies);
     let excused = refused > handed_out + micros(LIST_PATIENCE)
-        || refused > record.first_fault
-        || record.sets.len() > 1
         || !earlier.has_query_of(exchange)
-        || (cause == Gone::TooOld && (has_sibling || was_doubted))
-        || (cause == Gone::Evicted && refused > micros(JOURNAL_LIFETIME))
-        || (cause == Gone::IncompleteList && names_doubtful_list(history, exchange, point.rv));
+        || history.excuse(
+            "a refusal follows a set change",
+            record.set_changed(handed_out, refused),
+        )
+        || history.excuse(
+            "a refusal follows its cause",
+            record.explains(cause, handed_out, refused),
+        )
+        || is_too_old(
+            "a refusal follows a feed's end",
+            record.may_have_lost_a_feed(handed_out, refused),
+        )
+        || is_too_old("a refusal follows a list that waited in vain", has_waited)
+        || is_too_old("a refusal follows another encoding's feed", has_sibling)
+        || is_too_old("a refusal follows one for a doubtful list", was_doubted)
+        || history.excuse(
+            "a refusal names a doubtful list",
+            cause == Gone::IncompleteList && names_doubtful_list(history, exchange, point.rv),
+        );
     ensure!(excused, "is refused at {}: {cause}", point.rv);
     Ok(())
 }
@@ -335,13 +312,9 @@ pub fn no_unprovoked_410(history: &History, _: usize, exchange: &Exchange) -> Ve
     let Some((at, End::Gone(cause))) = exchange.end else {
         return Ok(());
     };
-    // Clients read only now and then.
-    let excused = at > history.record.first_fault || cause == Gone::FellBehind
-        || (cause == Gone::BadEvent && history.record.escaped != Set(0))
-        // A feed that began while the set was empty learns only later that its encoding is refused.
-        || (cause == Gone::NotAcceptable && history.record.sets.iter().any(|(_, set)| set.0 == 0));
+    let is_explained = history.record.explains(cause, exchange.asked, at);
     ensure!(
-        excused && cause != Gone::TaskEnded,
+        history.excuse("a 410 follows its cause", is_explained),
         "ends with a 410: {cause}"
     );
     Ok(())
@@ -364,10 +337,12 @@ pub fn forwarded_watches_lose_nothing(
             &history.holdings[index][0],
             exchange.listing().map_or(0, |it| it.served),
         );
-        let is_due = followed(history, held.since, served).has(watch.space);
-        let lost = held
-            .lacks(changes)
-            .find(|change| change.id.space() == watch.space && change.rv <= watch.start);
+        let is_due = history.record.steady(held.since, served).has(watch.space);
+        let lost = held.lacks(changes).find(|change| {
+            change.id.space() == watch.space
+                && change.rv <= watch.start
+                && !history.was_hidden(change)
+        });
         ensure!(
             !is_due || lost.is_none(),
             "is followed by {watch:?}, which never gets {lost:?}"
@@ -377,13 +352,13 @@ pub fn forwarded_watches_lose_nothing(
 }
 
 /// Promise 8, up to the first set change. What a resume may repeat is left to promise 4.
-pub fn strict_order(history: &History, _: usize, exchange: &Exchange) -> Verdict {
+pub fn strict_order(history: &History, index: usize, exchange: &Exchange) -> Verdict {
     let from = match &exchange.start {
         _ if history.record.order != Order::Strict => return Ok(()),
         Start::List(listing) | Start::Snapshot(listing) => listing.rv,
         Start::Resume(point) => point.rv,
     };
-    if history.record.skippable != Set(0) || history.record.escaped != Set(0) {
+    if history.record.skippable != Set(0) {
         return Ok(());
     }
     let since = exchange.asked;
@@ -391,13 +366,20 @@ pub fn strict_order(history: &History, _: usize, exchange: &Exchange) -> Verdict
     let change_of_set = history.record.sets.iter().find(|(at, _)| *at > since);
     let until = change_of_set.map_or(Time::MAX, |(at, _)| *at);
 
-    let changes = history.truth.changes(exchange.query.selector).iter();
-    let mut expected = changes.filter(|change| change.rv > from && set.holds(change.id));
+    let (truth, held) = (
+        history.truth.changes(exchange.query.selector),
+        history.last(index),
+    );
+    let mut expected = truth
+        .iter()
+        .filter(|change| change.rv > from && set.holds(change.id));
     for (_, change) in exchange
         .changes()
         .filter(|(at, change)| *at < until && change.rv > from)
     {
-        let due = expected.next();
+        let may_lack =
+            |due: &Change| held.collapsed & bit(truth, *due) != 0 || history.was_hidden(due);
+        let due = expected.find(|due| **due == change || !may_lack(due));
         ensure!(due == Some(&change), "gets {change:?} in place of {due:?}");
     }
     Ok(())
@@ -410,10 +392,17 @@ pub fn convergence(history: &History, index: usize, exchange: &Exchange) -> Verd
         let truth = history
             .truth
             .state(exchange.query.selector, set, Revision::MAX);
-        let cache = history.last(index).cache;
-        // An object that only another feed's list has shown can outlive its deletion there.
-        let is_excused =
-            |id: usize| history.record.escaped.holds(Id(id)) && has_changed_feed(history, exchange);
+        let (held, record) = (history.last(index), history.record);
+        let (cache, changes) = (held.cache, history.truth.changes(exchange.query.selector));
+        let is_excused = |id: usize| {
+            // An object that only another feed's list has shown can outlive its deletion there.
+            let mut version = changes
+                .iter()
+                .filter(|it| it.id.0 == id && it.rv == cache[id]);
+            let is_foreign = held.is_from_elsewhere || has_changed_feed(history, exchange);
+            (held.is_from_elsewhere && !record.steady(held.since, Time::MAX).holds(Id(id)))
+                || (is_foreign && version.any(|it| history.was_lost(it)))
+        };
         ensure!(
             (0..cache.len()).all(|id| cache[id] == truth[id] || is_excused(id)),
             "leaves the cache at {cache:?}, not {truth:?}"

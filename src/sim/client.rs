@@ -118,7 +118,13 @@ impl Request {
         }
         loop {
             let (offer, reply) = self.target.list(&offers(self.query), &options).await?;
-            let body = reply.chunks.collect::<Vec<_>>().concat();
+            let (length, body) = (
+                reply.chunks.length,
+                reply.chunks.collect::<Vec<_>>().concat(),
+            );
+            if body.len() < length {
+                return Err(Status::unavailable("the reply broke off"));
+            }
             let codec = Codec::new(&self.resource, offer.encoding, false, usize::MAX);
             let page = codec.decode_list(&body).expect("a list");
             let rv = page.rv.expect("a resourceVersion").0;

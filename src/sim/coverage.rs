@@ -50,6 +50,9 @@ const EXPECTED: &[(&str, u64)] = &[
     ("watches at rest", 27_000),
 ];
 
+/// Each excuse may be taken in at most so many of 10,000 schedules, and one that is not here in none.
+const EXCUSED: &[(&str, u64)] = &[];
+
 #[derive(Debug, Default)]
 pub struct Coverage(BTreeMap<String, u64>);
 
@@ -66,9 +69,12 @@ impl Coverage {
         self.count("restores", *restores);
         self.count(
             "schedules without a fault",
-            (record.first_fault == u64::MAX).into(),
+            record.troubles.is_empty().into(),
         );
-        self.count("schedules with an escape", (record.escaped.0 != 0).into());
+        world
+            .excuses
+            .iter()
+            .for_each(|name| self.count(&format!("excused: {name}"), 1));
         world
             .errors
             .iter()
@@ -123,6 +129,13 @@ impl Coverage {
     }
 
     pub fn assert_sufficient(&self, schedules: u64) {
+        for (what, taken) in &self.0 {
+            if let Some(excuse) = what.strip_prefix("excused: ") {
+                let most = EXCUSED.iter().find(|(name, _)| *name == excuse);
+                let most = most.map_or(0, |(_, most)| (most * schedules).div_ceil(10_000));
+                assert!(*taken <= most, "too many of {what:?}: {self:#?}");
+            }
+        }
         for (what, least) in EXPECTED {
             let seen = self.0.get(*what).copied().unwrap_or(0);
             assert!(

@@ -1,8 +1,11 @@
 //! What each client held at each moment, worked out from the record.
 
+use std::{cell::RefCell, collections::BTreeSet};
+
 use super::{
     cluster::{Change, Cluster, OBJECTS, Revision, State},
-    record::{Exchange, Item, Listing, Record, Start, Time},
+    excuses::may_be_held,
+    record::{Exchange, Item, Listing, Promise, Record, Start, Time},
 };
 
 /// Some of a query's changes, as bits by their place in its true history.
@@ -16,6 +19,12 @@ pub struct Holding {
     /// The changes that the list showed, or made moot.
     pub listed: Changes,
     pub received: Changes,
+    /// Those that a resume may leave out, because it brings a later change of the same object.
+    pub collapsed: Changes,
+    /// For each object, the newest change that the client is sure to know of.
+    pub newest: State,
+    /// nsmux never saw the list, so it cannot take back what a leaving namespace had in it.
+    pub is_from_elsewhere: bool,
 }
 
 pub struct History<'a> {
@@ -23,6 +32,8 @@ pub struct History<'a> {
     pub record: &'a Record,
     /// For each exchange, the holding before each item and after the last.
     pub holdings: Vec<Vec<Holding>>,
+    /// Those that a check has used.
+    pub excuses: RefCell<BTreeSet<&'static str>>,
 }
 
 impl<'a> History<'a> {
@@ -36,6 +47,7 @@ impl<'a> History<'a> {
                 }
                 Start::Snapshot(listing) => Holding {
                     cache: [0; OBJECTS],
+                    newest: [0; OBJECTS],
                     ..Holding::listed(record, exchange.asked, listing, changes, changes)
                 },
                 Start::Resume(point) => {
@@ -52,6 +64,18 @@ impl<'a> History<'a> {
                     }
                 }
             };
+            let is_superseded = |change: &Change| {
+                let next = changes
+                    .iter()
+                    .find(|it| it.id == change.id && it.rv > change.rv);
+                next.is_some_and(|next| may_be_held(changes, record, exchange, *next))
+            };
+            if exchange.listing().is_none() {
+                let known = holding.listed | holding.received | holding.collapsed;
+                holding.collapsed |= select(changes, |it| {
+                    known & bit(changes, *it) == 0 && is_superseded(it)
+                });
+            }
             let mut along = vec![holding];
             for (_, item) in &exchange.items {
                 holding.apply(*item, changes);
@@ -63,6 +87,7 @@ impl<'a> History<'a> {
             truth,
             record,
             holdings,
+            excuses: RefCell::default(),
         }
     }
 
@@ -97,7 +122,7 @@ impl Holding {
         // An absent object counts as shown up to its last deletion.
         let mut shown = state;
         // An inexact list may lack it for a deletion above its revision, which the watch brings.
-        let may_be_inexact = listing.served > record.first_lag;
+        let may_be_inexact = record.may_be_inexact(since, listing);
         for change in listed {
             let counts = change.rv <= listing.rv || may_be_inexact;
             if state[change.id.0] == 0 && change.result() == 0 && counts {
@@ -105,9 +130,14 @@ impl Holding {
             }
         }
         let is_shown = |change: &Change| change.rv <= shown[change.id.0];
-        let mut cache = [0; OBJECTS];
+        // A list from memory may lack an object because it has yet to see it come.
+        let is_exact = !listing.promise.may_be_cached() && !may_be_inexact;
+        let (mut cache, mut newest) = ([0; OBJECTS], [0; OBJECTS]);
         for change in watched.iter().filter(|change| is_shown(change)) {
             cache[change.id.0] = change.result();
+            if is_exact || state[change.id.0] != 0 {
+                newest[change.id.0] = change.rv;
+            }
         }
         let is_still_due = |change: &Change| state[change.id.0] == 0 && change.rv > listing.rv;
         Self {
@@ -115,15 +145,22 @@ impl Holding {
             cache,
             listed: select(watched, |change| is_shown(change) && !is_still_due(change)),
             received: 0,
+            collapsed: 0,
+            newest,
+            is_from_elsewhere: listing.promise == Promise::Elsewhere,
         }
     }
 
     fn apply(&mut self, item: Item, changes: &[Change]) {
         match item {
-            Item::Initial(id, rv) => self.cache[id.0] = rv,
-            Item::Moved(change) => self.cache[change.id.0] = change.result(),
+            Item::Initial(id, rv) => (self.cache[id.0], self.newest[id.0]) = (rv, rv),
+            Item::Moved(change) => {
+                self.cache[change.id.0] = change.result();
+                self.newest[change.id.0] = change.result();
+            }
             Item::Change(change) => {
                 self.cache[change.id.0] = change.result();
+                self.newest[change.id.0] = change.rv;
                 self.received |= bit(changes, change);
             }
             Item::Synced(_) | Item::Bookmark(_) => {}
@@ -132,7 +169,7 @@ impl Holding {
 
     /// The changes that the client knows nothing of, oldest first.
     pub fn lacks<'a>(&self, changes: &'a [Change]) -> impl Iterator<Item = &'a Change> + use<'a> {
-        let mut known = self.listed | self.received;
+        let mut known = self.listed | self.received | self.collapsed;
         std::iter::from_fn(move || {
             let index = known.trailing_ones();
             known |= known.wrapping_add(1);

@@ -14,10 +14,13 @@ mod checks;
 mod client;
 mod cluster;
 mod coverage;
+mod excuses;
+mod faults;
 mod holdings;
 mod named;
 mod nsmux;
 mod one_namespace;
+mod proofs;
 mod quiet;
 mod random;
 mod record;
@@ -29,6 +32,7 @@ mod world;
 mod writes;
 
 use std::{
+    collections::BTreeMap,
     panic::AssertUnwindSafe,
     sync::atomic::{AtomicU64, Ordering},
     thread,
@@ -72,10 +76,18 @@ fn random_schedules_keep_every_promise() {
         }
     });
     println!("{schedules} schedules: {coverage:#?}");
+    let mut kinds = BTreeMap::<_, usize>::new();
+    for failure in &failures {
+        let kind = failure
+            .split(": ")
+            .nth(1)
+            .and_then(|it| it.split(" {").next());
+        *kinds.entry(kind.unwrap_or_default()).or_default() += 1;
+    }
     let first = &failures[..failures.len().min(40)];
     assert!(
         failures.is_empty(),
-        "{} fail, such as:\n{}",
+        "{} fail, {kinds:?}, such as:\n{}",
         failures.len(),
         first.join("\n")
     );

@@ -3,10 +3,11 @@
 use super::{
     client::Ask,
     cluster::Set,
+    faults::Fault,
     nsmux::Setup,
     record::{Accept, Query},
     script::{A, ALL, B, C, FIRST, LABELLED, PLAIN, SECOND, Script, setup},
-    world::{Fault, Step},
+    world::Step,
     writes::Operation,
 };
 use crate::merge::{Gone, Order};

@@ -36,6 +36,9 @@ pub struct Setup {
     pub order: Order,
     pub set: Set,
     pub journal_bytes: usize,
+    /// `None` for the default, which no schedule reaches.
+    pub cache_bytes: Option<usize>,
+    pub feeds: Option<usize>,
     pub cached_reads: bool,
     pub skip_forbidden: bool,
     pub watch_renewal: Duration,
@@ -101,6 +104,8 @@ fn cache(setup: &Setup, earlier: Option<&str>, saved: &Arc<Mutex<String>>) -> Ar
     settings.rules.write_wait = WRITE_WAIT;
     settings.rules.journal_bytes = setup.journal_bytes;
     settings.rules.cached_reads = setup.cached_reads;
+    settings.limits.max_cache_bytes = setup.cache_bytes.or(Some(1 << 30));
+    settings.limits.max_feeds = setup.feeds.unwrap_or(settings.limits.max_feeds);
     settings.limits.watch_renewal = setup.watch_renewal;
     settings.limits.idle_timeout = IDLE_TIMEOUT;
     settings.limits.forbidden_grace = Duration::from_secs(10);

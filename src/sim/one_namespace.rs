@@ -10,7 +10,7 @@ use super::{
     client::{decode, offers, selecting},
     cluster::{Cluster, Id, OBJECTS, Revision, Set, Space},
     nsmux::RESOURCE,
-    record::{End, Item, Query},
+    record::{End, Item, Query, Record},
 };
 use crate::{
     cache::OneNamespace,
@@ -50,11 +50,10 @@ impl NamespaceRead {
         }
     }
 
-    /// In the `escaped` namespaces, a list has stood in for the events of an object that came and went.
     pub fn judge(
         &self,
         truth: &Cluster,
-        escaped: Set,
+        record: &Record,
         may_expire: bool,
         at_rest: bool,
     ) -> Result<(), String> {
@@ -74,16 +73,18 @@ impl NamespaceRead {
             return Err("gets a 410".into());
         }
         let changes = truth.changes(selector).iter();
-        let mut due = changes
-            .filter(|it| it.id.space() == self.space && it.rv > self.from)
-            .peekable();
-        let (may_skip, mut highest) = (escaped.has(self.space), self.from);
+        let mut due = changes.filter(|it| it.id.space() == self.space && it.rv > self.from);
+        let mut highest = self.from;
         for item in &self.items {
             let is_right = match *item {
-                Item::Change(change) if may_skip => due.any(|next| *next == change),
-                Item::Change(change) => due.next() == Some(&change),
+                Item::Change(change) => {
+                    due.find(|next| **next == change || !record.has_lost(next)) == Some(&change)
+                }
                 Item::Bookmark(rv) => {
-                    rv >= highest && (may_skip || due.peek().is_none_or(|next| next.rv > rv))
+                    rv >= highest
+                        && due
+                            .clone()
+                            .all(|next| next.rv > rv || record.has_lost(next))
                 }
                 _ => false,
             };
@@ -92,8 +93,8 @@ impl NamespaceRead {
             }
             highest = highest.max(item.rv());
         }
-        match due.next() {
-            Some(lost) if at_rest && self.is_watched && self.end.is_none() && !may_skip => {
+        match due.find(|next| !record.has_lost(next)) {
+            Some(lost) if at_rest && self.is_watched && self.end.is_none() => {
                 Err(format!("never gets {lost:?}"))
             }
             _ => Ok(()),

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::{
     api_server::Habits,
     cluster::Set,
+    faults::Fault,
     nsmux::Setup,
     script::{A, B, FIRST, LABELLED, SECOND, Script, setup},
-    world::{Fault, Step},
+    world::Step,
 };
 use crate::merge::{Gone, Order};
 
@@ -127,6 +128,33 @@ async fn an_event_that_a_list_stood_in_for_never_comes_out_of_order() {
         (world.events(FIRST), world.expired()),
         ("".into(), vec![Gone::BadEvent])
     );
+    world.assert_promises_kept().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_comes_and_goes_while_a_quiet_watch_is_renewed_is_not_dropped() {
+    let mut world = events(Order::Arrival).await;
+    world
+        .play(&[
+            Step::Fault(Fault::Stall(B, true)),
+            Step::Put(B.object(1), true),
+            Step::Delete(B.object(1)),
+        ])
+        .await;
+    while !world
+        .server
+        .state()
+        .proofs
+        .hidden
+        .iter()
+        .any(|(_, it)| it.was_skipped)
+    {
+        world.pass(1).await;
+    }
+    world.flow();
+    world.pass(1).await;
+    // They come, or a 410 does if a bookmark has passed them.
+    assert!(world.events(FIRST) == "b11 -b12" || world.expired() == [Gone::BadEvent]);
     world.assert_promises_kept().await;
 }
 

@@ -9,11 +9,12 @@ use super::{
     checks::Verdict,
     client::Ask,
     cluster::{Cluster, Id, NAMES, SPACES, Selector, Set, Space},
+    faults::Fault,
     nsmux::Setup,
     one_namespace::Opening,
     record::{Accept, Point, Query},
     rest::{come_to_rest, restore},
-    world::{Fault, Step, World},
+    world::{Step, World},
     writes::Operation,
 };
 use crate::merge::Order;
@@ -103,6 +104,8 @@ impl Schedule {
             } else {
                 usize::MAX
             },
+            cache_bytes: (rng.u8(..8) == 0).then(|| rng.usize(1_500..6_000)),
+            feeds: (rng.u8(..12) == 0).then(|| rng.usize(1..=2)),
             cached_reads: rng.u8(..3) == 0,
             skip_forbidden: rng.u8(..3) == 0,
             watch_renewal: Duration::from_secs(pick(&mut rng, &[30, 300, 300])),
@@ -224,7 +227,7 @@ impl Schedule {
             (Move::Stall, _) => return Step::Arrive(space, on),
             (Move::Cut, _) => Fault::Cut(
                 space,
-                pick(rng, &[None, None, Some(410), Some(429), Some(500)]),
+                pick(rng, &[None, None, Some(0), Some(410), Some(429), Some(500)]),
             ),
             (Move::Forbid, 0..3) => Fault::Cut(space, None),
             (Move::Forbid, _) => Fault::Answer(space, on.then_some(403)),
@@ -256,16 +259,27 @@ impl Schedule {
         restore(&mut self.world, backup).await
     }
 
-    /// Has a client list from memory while a change is overtaken, and go on from there at once.
+    /// Has a client list while a change is overtaken, and go on from there at once.
     async fn list_while_overtaken(&mut self) {
         let [slow, fast] = [(); 2].map(|()| Space(self.rng.usize(..self.spaces)));
         let client = self.rng.usize(..self.world.clients.len());
         for step in [
             Step::Fault(Fault::Stall(slow, true)),
             Step::Put(slow.object(0), true),
+            pick(&mut self.rng, &[Step::Tick, Step::Delete(slow.object(0))]),
+            pick(
+                &mut self.rng,
+                &[Step::Tick, Step::Put(slow.object(0), true)],
+            ),
             Step::Put(fast.object(0), true),
             Step::Pass(Duration::from_millis(20)),
-            Step::Ask(client, Ask::NotOlderThan(0)),
+            Step::Ask(
+                client,
+                pick(
+                    &mut self.rng,
+                    &[Ask::NotOlderThan(0), Ask::NotOlderThan(0), Ask::List],
+                ),
+            ),
             Step::Fault(Fault::Stall(slow, self.rng.bool())),
         ] {
             self.world.step(step).await;
@@ -315,7 +329,8 @@ impl Schedule {
             return Step::Ask(index, Ask::Resume);
         }
         let recent = recent.saturating_sub(rng.u64(..4)).max(1);
-        let ask = match rng.u8(..13) {
+        let ask = match rng.u8(..15) {
+            13 | 14 => return Step::Borrow(index, recent),
             0 | 1 => Ask::List,
             2 => Ask::Pages(rng.usize(1..3)),
             3..7 => Ask::NotOlderThan(0),

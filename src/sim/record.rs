@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cluster::{Change, Id, Revision, Selector, Set, Space};
+use super::cluster::{Change, Id, Revision, Selector, Set, Space, State};
 use crate::merge::{Gone, Order};
 
 /// Microseconds since the schedule began. No two steps share one.
@@ -25,14 +25,58 @@ pub struct Record {
     /// The namespaces that have been forbidden under `--on-forbidden skip`, and so come and go.
     pub skippable: Set,
     pub writes: Vec<OwnWrite>,
-    /// When something first happened after which a 410 is in order.
-    pub first_fault: Time,
-    /// When the API server's watch cache first fell behind, after which a list may be inexact.
-    pub first_lag: Time,
-    /// Where a list stood in for the events of an object that had come and gone.
-    pub escaped: Set,
+    pub troubles: Vec<Troubled>,
+    pub hidden: Vec<Hidden>,
     /// The revisions of the events that reached nsmux, in the order in which they did.
     pub arrivals: Vec<(Selector, Revision, Time)>,
+}
+
+/// What can be a reason for a 410, or for a list that is not exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    Stall,
+    Cut,
+    Forbidden,
+    NotFound,
+    /// An outage, or any other error.
+    Failing,
+    /// The watch cache is behind, or answers as if it were.
+    Lag,
+    NoMetadata,
+    Compaction,
+    /// A list, or a watch that renewed none, was refused as too old.
+    HistoryLost,
+    RenewalRefused,
+    Restart,
+    Restore,
+    /// Set changes and restarts wait for the revision to move.
+    StillRevision,
+    SmallJournal,
+    SmallCache,
+    FewFeeds,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Troubled {
+    pub kind: Trouble,
+    /// `None` for all namespaces.
+    pub space: Option<Space>,
+    pub began: Time,
+    pub ended: Time,
+}
+
+/// An object that had come and gone, unseen by one feed, when a list was taken as that feed's proof.
+#[derive(Clone, Copy, Debug)]
+pub struct Hidden {
+    pub id: Id,
+    pub came: Revision,
+    pub went: Revision,
+    pub at: Time,
+    /// That feed opened a watch from above it.
+    pub was_skipped: bool,
+    /// A watch of that feed brought it after all, and when.
+    pub has_arrived: bool,
+    pub arrived_at: Time,
 }
 
 /// What a client asks for. nsmux chooses among the encodings that it accepts.
@@ -97,6 +141,8 @@ pub struct Listing {
 pub enum Promise {
     Fresh,
     Exact,
+    /// The client has its resourceVersion from the API server, as from a GET, and nsmux never saw it.
+    Elsewhere,
     /// It may come from memory.
     Any,
     /// It may come from memory, but shows the writes that were made through nsmux.
@@ -154,11 +200,34 @@ impl Record {
             writes: Vec::new(),
             forwarded: Vec::new(),
             skippable: Set(0),
-            first_fault: Time::MAX,
-            first_lag: Time::MAX,
-            escaped: Set(0),
+            troubles: Vec::new(),
+            hidden: Vec::new(),
             arrivals: Vec::new(),
         }
+    }
+
+    /// Begins a trouble that lasts, or ends it.
+    pub fn switch(&mut self, kind: Trouble, space: Option<Space>, on: bool, now: Time) {
+        let same = self
+            .troubles
+            .iter_mut()
+            .filter(|it| (it.kind, it.space) == (kind, space));
+        same.for_each(|it| it.ended = it.ended.min(now));
+        self.troubles.extend(on.then_some(Troubled {
+            kind,
+            space,
+            began: now,
+            ended: Time::MAX,
+        }));
+    }
+
+    pub fn note(&mut self, kind: Trouble, at: Time) {
+        self.troubles.push(Troubled {
+            kind,
+            space: None,
+            began: at,
+            ended: at,
+        });
     }
 
     pub fn set_at(&self, time: Time) -> Set {
@@ -208,6 +277,20 @@ impl Record {
             items,
             rv,
         })
+    }
+}
+
+impl Listing {
+    pub fn from_elsewhere(rv: Revision, state: State) -> Self {
+        let objects = state.into_iter().enumerate().filter(|(_, rv)| *rv != 0);
+        Self {
+            promise: Promise::Elsewhere,
+            served: 0,
+            rv,
+            oldest: rv,
+            objects: objects.map(|(id, rv)| (Id(id), rv)).collect(),
+            skipped: Set(0),
+        }
     }
 }
 

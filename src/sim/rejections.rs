@@ -5,7 +5,7 @@ use super::{
     client::Ask,
     cluster::{Cluster, Set},
     holdings::History,
-    record::{End, Forwarded, Item, Listing, OwnWrite, Promise, Record, Start, Time},
+    record::{End, Forwarded, Item, Listing, OwnWrite, Promise, Record, Start, Time, Trouble},
     rest::come_to_rest,
     script::{A, ALL, B, FIRST, SECOND, Script, setup},
 };
@@ -38,7 +38,7 @@ async fn good() -> (Cluster, Record) {
     (
         cluster,
         Record {
-            first_fault: Time::MAX,
+            troubles: Vec::new(),
             ..world.record.clone()
         },
     )
@@ -47,7 +47,7 @@ async fn good() -> (Cluster, Record) {
 #[track_caller]
 fn assert_rejects(check: Check, complaint: &str, spoil: impl FnOnce(&mut Record)) {
     let (cluster, mut record) = good();
-    assert_eq!(checks::judge(&cluster, &record), Ok(()));
+    assert_eq!(checks::judge(&cluster, &record), Ok([].into()));
     spoil(&mut record);
     let history = History::new(&cluster, &record);
     let verdict = history
@@ -125,6 +125,24 @@ fn no_repeats_rejects_a_resume_that_repeats_an_orderly_event() {
     assert_rejects(checks::no_repeats, "came in order", |record| {
         let repeat = record.exchanges[OTHER_WATCH].items[2];
         record.exchanges[RESUMED].items.push(repeat);
+    });
+}
+
+#[test]
+fn never_backwards_rejects_an_older_version_after_a_resume() {
+    assert_rejects(checks::never_backwards, "though it holds 12", |record| {
+        let older = record.exchanges[OTHER_WATCH].items[0];
+        record.exchanges[RESUMED].items.push(older);
+    });
+}
+
+#[test]
+fn a_stall_or_an_earlier_fault_excuses_no_410_for_lost_history() {
+    assert_rejects(checks::no_unprovoked_410, "ends with a 410", |record| {
+        record.note(Trouble::HistoryLost, 0);
+        record.switch(Trouble::Stall, Some(A), true, 0);
+        let watch = &mut record.exchanges[RESUMED];
+        watch.end = Some((watch.asked, End::Gone(Gone::Upstream)));
     });
 }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::{
     checks::Verdict,
     client::Ask,
-    cluster::{Cluster, SPACES},
+    cluster::Cluster,
+    faults::Fault,
     record::{End, Point},
-    world::{Fault, Step, World},
+    world::{Step, World},
 };
 use crate::merge::Gone;
 
@@ -83,13 +84,23 @@ async fn heal(world: &mut World) {
     while !world.writes.is_empty() {
         world.step(Step::AdvanceWrite(0)).await;
     }
-    world.server.change(|server| {
-        (server.errors, server.stalled.0) = ([None; SPACES], 0);
-        (server.is_down, server.cache_stopped_at) = (false, None);
-    });
+    world.heal();
 }
 
-/// Only the first `informers` clients list again after a 410.
+/// Whether the client waits for a feed, and rightly: all that there may be are in use.
+fn lacks_a_feed(world: &World, client: usize) -> bool {
+    let (refusal, feeds) = (
+        &world.clients[client].refusal,
+        world.nsmux.cache.report().feeds,
+    );
+    refusal
+        .as_ref()
+        .is_some_and(|it| it.contains("--max-feeds"))
+        && Some(feeds.len()) == world.setup.feeds
+        && feeds.iter().all(|feed| feed.watchers > 0)
+}
+
+/// A client that keeps trying must get synced. Only the first `informers` list again after a 410.
 async fn settle(world: &mut World, informers: usize) -> Verdict {
     let mut quiet_rounds = 0;
     for _ in 0..40 {
@@ -108,6 +119,7 @@ async fn settle(world: &mut World, informers: usize) -> Verdict {
             while world.read(client) {}
             is_quiet &= items(world) == before;
             let resumes = world.clients[client].point.is_some();
+            let is_stuck = lacks_a_feed(world, client);
             if world.clients[client].is_idle() && (resumes || client < informers) {
                 world
                     .step(Step::Ask(
@@ -115,9 +127,10 @@ async fn settle(world: &mut World, informers: usize) -> Verdict {
                         if resumes { Ask::Resume } else { Ask::List },
                     ))
                     .await;
-                is_quiet = false;
+                is_quiet &= is_stuck;
             }
-            is_quiet &= world.clients[client].is_watching() || world.clients[client].is_idle();
+            is_quiet &=
+                is_stuck || world.clients[client].is_watching() || world.clients[client].is_idle();
         }
         quiet_rounds = if is_quiet { quiet_rounds + 1 } else { 0 };
         if quiet_rounds == 2 {
@@ -125,5 +138,9 @@ async fn settle(world: &mut World, informers: usize) -> Verdict {
         }
         world.step(Step::Pass(ROUND)).await;
     }
-    Err("the world does not come to rest".into())
+    let refusals = world.clients.iter().filter_map(|it| it.refusal.as_ref());
+    Err(format!(
+        "a client that keeps trying is not synced: {:?}",
+        Vec::from_iter(refusals)
+    ))
 }

@@ -11,9 +11,9 @@ use std::{
 use super::{
     api_server::Habits,
     client::Ask,
-    cluster::{Revision, Selector, Set, Space},
+    cluster::{Revision, SPACES, Selector, Set, Space},
     nsmux::Setup,
-    record::{Accept, End, Item, Query},
+    record::{Accept, End, Item, Query, Trouble},
     rest::come_to_rest,
     world::{Step, World},
 };
@@ -50,6 +50,8 @@ pub fn setup() -> Setup {
         order: Order::Arrival,
         set: Set::of(&[A, B]),
         journal_bytes: usize::MAX,
+        cache_bytes: None,
+        feeds: None,
         cached_reads: false,
         skip_forbidden: false,
         watch_renewal: Duration::from_secs(300),
@@ -70,6 +72,9 @@ impl Script {
         script
             .server
             .change(|server| (server.cluster.revision, server.stalled) = (10, Set(u8::MAX)));
+        for space in (0..SPACES).map(Space) {
+            script.record.switch(Trouble::Stall, Some(space), true, 0);
+        }
         script
     }
 

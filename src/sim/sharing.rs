@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::{
     client::Ask,
     cluster::Set,
+    faults::Fault,
     one_namespace::Opening,
     record::{End, Item, Query},
     script::{A, ALL, B, FIRST, LABELLED, SECOND, Script, setup},
-    world::{Fault, Step},
+    world::Step,
 };
 use crate::merge::Gone;
 

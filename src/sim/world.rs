@@ -1,6 +1,6 @@
 //! A cluster, nsmux and its clients, moved one step at a time.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -11,13 +11,17 @@ use super::{
     api_server::{ApiServer, Server},
     checks::{Verdict, judge},
     client::{Ask, Reply, Request, Stream},
-    cluster::{Cluster, Id, OBJECTS, Revision, Set, Space},
+    cluster::{Cluster, Id, OBJECTS, Revision, SPACES, Set, Space},
+    faults::{Fault, first_record},
     nsmux::{Nsmux, RESOURCE, Setup},
     one_namespace::{self, NamespaceRead, Opening},
-    record::{End, Exchange, Forwarded, Item, OwnWrite, Point, Query, Record, Start, Time, micros},
+    record::{
+        End, Exchange, Forwarded, Item, Listing, OwnWrite, Point, Query, Record, Start, Time,
+        Trouble, micros,
+    },
     writes::{Operation, PendingWrite},
 };
-use crate::{cache::ReadError, object::Rv, wire::Status};
+use crate::{object::Rv, wire::Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -31,6 +35,8 @@ pub enum Step {
     /// Commits a write through nsmux, or answers it.
     AdvanceWrite(usize),
     Ask(usize, Ask),
+    /// Gives the client the state at a revision, straight from the API server.
+    Borrow(usize, Revision),
     Read(usize),
     HangUp(usize),
     /// Watches one namespace from the resourceVersion of the client's list.
@@ -45,27 +51,14 @@ pub enum Step {
     Fault(Fault),
 }
 
-/// What may rightly lead to a 410.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    Stall(Space, bool),
-    /// Breaks the namespace's watches, or ends them with this code.
-    Cut(Space, Option<u16>),
-    Answer(Space, Option<u16>),
-    Outage(bool),
-    WatchCacheLags(bool),
-    RefuseMetadata(bool),
-    /// Compacts all but so many revisions, and empties the watch cache of them.
-    Compact(u64),
-    Restart,
-}
-
 pub struct Client {
     pub query: Query,
     pub bookmarks: bool,
     pub timeout: Option<Duration>,
     /// Where it resumes: at the last thing that it received, not the highest.
     pub point: Option<Point>,
+    /// Why its last request failed, if it did.
+    pub refusal: Option<String>,
     request: Option<(Time, AbortOnDropHandle<Result<Reply, Status>>)>,
     stream: Option<(usize, Stream)>,
 }
@@ -82,6 +75,8 @@ pub struct World {
     pub steps: Vec<(Time, Step)>,
     /// The codes of the requests that failed.
     pub errors: Vec<u16>,
+    /// Those that the last verdict took.
+    pub excuses: BTreeSet<&'static str>,
     forwarding: Vec<AbortOnDropHandle<Option<Forwarded>>>,
     pub in_namespace: Vec<(Arc<Mutex<NamespaceRead>>, NamespaceTask)>,
     began: Instant,
@@ -101,11 +96,7 @@ impl Client {
 impl World {
     pub fn new(setup: Setup) -> Self {
         let server = ApiServer::new(setup.habits);
-        let mut record = Record::new(setup.order, setup.set);
-        // Set changes and restarts wait for the revision to move, and a small journal evicts.
-        if !setup.habits.busy || setup.journal_bytes < usize::MAX {
-            record.first_fault = 0;
-        }
+        let record = first_record(&setup);
         Self {
             nsmux: Nsmux::start(setup, server.clone()),
             setup,
@@ -115,6 +106,7 @@ impl World {
             record,
             steps: Vec::new(),
             errors: Vec::new(),
+            excuses: BTreeSet::new(),
             forwarding: Vec::new(),
             in_namespace: Vec::new(),
             began: Instant::now(),
@@ -128,6 +120,7 @@ impl World {
             bookmarks,
             timeout: None,
             point: None,
+            refusal: None,
             request: None,
             stream: None,
         });
@@ -203,19 +196,19 @@ impl World {
     /// Judges the record so far.
     pub fn verdict(&mut self) -> Verdict {
         let server = self.server.state();
-        self.record.escaped = server.escaped;
+        self.record.hidden = server.proofs.hidden.iter().map(|(_, it)| *it).collect();
         let arrivals = server.arrivals.iter();
         let arrivals =
             arrivals.map(|(selector, rv, at)| (*selector, *rv, micros(*at - self.began)));
         self.record.arrivals = arrivals.collect();
-        judge(&server.cluster, &self.record)?;
+        self.excuses = judge(&server.cluster, &self.record)?;
         let at_rest = self.record.exchanges.iter().any(Exchange::is_at_rest);
         // Such a cluster forgets a quiet namespace's progress before a list renews it.
         let forgets_quickly = server.habits.compacts && !server.habits.watch_cache;
-        let may_expire = forgets_quickly || self.record.first_fault < Time::MAX;
+        let may_expire = forgets_quickly || self.record.may_have_lost_a_feed(0, Time::MAX);
         self.in_namespace.iter().try_for_each(|(read, _)| {
             let read = read.lock();
-            let verdict = read.judge(&server.cluster, server.escaped, may_expire, at_rest);
+            let verdict = read.judge(&server.cluster, &self.record, may_expire, at_rest);
             verdict.map_err(|complaint| format!("{read:?} {complaint}"))
         })
     }
@@ -228,17 +221,23 @@ impl World {
         }
         self.forwarding.clear();
         self.in_namespace.clear();
-        let Record {
-            skippable,
-            first_lag,
-            ..
-        } = self.record;
+        self.server.state().proofs.hidden.clear();
         self.record = Record {
-            first_fault: 0,
-            skippable,
-            first_lag,
+            skippable: self.record.skippable,
+            troubles: std::mem::take(&mut self.record.troubles),
             ..Record::new(self.setup.order, self.set())
         };
+        self.record.note(Trouble::Restore, self.time);
+    }
+
+    /// Ends every fault that lasts.
+    pub fn heal(&mut self) {
+        for space in (0..SPACES).map(Space) {
+            self.strike(Fault::Stall(space, false));
+            self.strike(Fault::Answer(space, None));
+        }
+        self.strike(Fault::Outage(false));
+        self.strike(Fault::WatchCacheLags(false));
     }
 
     fn tick(&mut self) -> Time {
@@ -270,6 +269,7 @@ impl World {
             }
             Step::AdvanceWrite(which) => self.advance_write(which),
             Step::Ask(client, ask) => self.ask(client, ask),
+            Step::Borrow(client, rv) => self.borrow(client, rv),
             Step::Read(client) => _ = self.read(client),
             Step::HangUp(client) => self.hang_up(client, End::Cut),
             Step::Forward(client, space) => self.forward(client, space),
@@ -340,6 +340,18 @@ impl World {
         ));
     }
 
+    fn borrow(&mut self, client: usize, rv: Revision) {
+        self.hang_up(client, End::Cut);
+        let selector = self.clients[client].query.selector;
+        let state = self.server.state().cluster.state(selector, self.set(), rv);
+        let reply = Reply {
+            is_metadata: false,
+            listing: Some(Listing::from_elsewhere(rv, state)),
+            stream: None,
+        };
+        self.begin_exchange(client, self.time, reply);
+    }
+
     fn forward(&mut self, client: usize, space: Space) {
         let Some(point) = self.clients[client]
             .point
@@ -362,44 +374,8 @@ impl World {
     }
 
     fn strike(&mut self, fault: Fault) {
-        let record = &mut self.record;
-        record.first_fault = record.first_fault.min(self.time);
-        let broken = ReadError::Lost(Status::unavailable("the connection broke"));
-        self.server.change(|server| match fault {
-            Fault::Stall(space, on) => server.stalled = server.stalled.with(space, on),
-            Fault::Cut(space, None) => server.cut(Set::of(&[space]), &broken),
-            Fault::Cut(space, Some(code)) => server.cut(
-                Set::of(&[space]),
-                &Status::with_code(code, "no more").into(),
-            ),
-            Fault::Answer(space, code) => {
-                server.errors[space.0] = code;
-                // That is how a lagging watch cache answers an exact list.
-                if code == Some(504) {
-                    record.first_lag = record.first_lag.min(self.time);
-                }
-                record.skippable.0 |=
-                    u8::from(code == Some(403) && self.setup.skip_forbidden) << space.0;
-            }
-            Fault::Outage(on) => {
-                server.is_down = on;
-                server.cut(Set(if on { u8::MAX } else { 0 }), &broken);
-            }
-            Fault::WatchCacheLags(on) if on && server.habits.watch_cache => {
-                record.first_lag = record.first_lag.min(self.time);
-                server
-                    .cache_stopped_at
-                    .get_or_insert(server.cluster.revision);
-            }
-            Fault::WatchCacheLags(_) => server.cache_stopped_at = None,
-            Fault::RefuseMetadata(on) => server.refuses_metadata = on,
-            Fault::Compact(kept) => {
-                server.forgotten = server
-                    .forgotten
-                    .max(server.cluster.revision.saturating_sub(kept))
-            }
-            Fault::Restart => {}
-        });
+        fault.note(&mut self.record, &self.setup, self.time);
+        self.server.change(|server| fault.strike(server));
         if fault == Fault::Restart {
             (0..self.clients.len()).for_each(|client| self.hang_up(client, End::Cut));
             self.forwarding.clear();
@@ -418,9 +394,8 @@ impl World {
     }
 
     fn collect_replies(&mut self) {
-        if std::mem::take(&mut self.server.state().lost_history) {
-            let step = self.steps.last().map_or(0, |(at, _)| *at);
-            self.record.first_fault = self.record.first_fault.min(step);
+        for (kind, at) in std::mem::take(&mut self.server.state().expiries) {
+            self.record.note(kind, micros(at - self.began));
         }
         let forwarded = self.forwarding.extract_if(.., |task| task.is_finished());
         self.record.forwarded.extend(forwarded.filter_map(finished));
@@ -431,7 +406,10 @@ impl World {
             {
                 match finished(task) {
                     Ok(reply) => self.begin_exchange(client, asked, reply),
-                    Err(status) => self.errors.push(status.code),
+                    Err(status) => {
+                        self.errors.push(status.code);
+                        self.clients[client].refusal = Some(status.message);
+                    }
                 }
             }
         }
@@ -462,7 +440,7 @@ impl World {
             items: Vec::new(),
             end: None,
         });
-        client.point = self.record.point(exchange, 0);
+        (client.point, client.refusal) = (self.record.point(exchange, 0), None);
         let was_refused = stream
             .as_ref()
             .is_some_and(|stream| matches!(stream.unread.front(), Some(Err(_))));
