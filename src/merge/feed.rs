@@ -2,6 +2,7 @@
 
 pub mod one_source;
 pub mod set_change;
+mod waiting;
 mod writes;
 
 use std::{
@@ -9,11 +10,9 @@ use std::{
     time::Instant,
 };
 
-use bytes::Bytes;
-
 use super::{
-    cached_lists::{CachedLists, SafeStart},
-    journal::{Change, Cursor, Delivery, Journal},
+    cached_lists::CachedLists,
+    journal::{Change, Journal, cursor::Cursor},
     ledger::Ledger,
     progress::Progress,
     rules::{Gone, Order, Rules},
@@ -33,6 +32,8 @@ pub struct Tally {
     pub released: u64,
     pub late: u64,
     pub waits_expired: u64,
+    /// Requests for a source's progress that were met.
+    pub proofs: u64,
 }
 
 pub struct Feed {
@@ -47,11 +48,9 @@ pub struct Feed {
     /// Every event up to here is in the journal. `release` raises it to the lowest progress: after b12,
     /// with a still at 10, it is 10.
     low_mark: Rv,
-    /// The highest resourceVersion of a list that a watcher may have started from.
+    /// No watcher holds more than this from a list. Each watch that begins raises it. After a watch from
+    /// 20, a namespace leaves only once it is complete to 20, so that all its objects are sent as deleted.
     watched_list_rv: Rv,
-    /// The highest resourceVersion that a watch began from before the feed had come that far. It
-    /// came from elsewhere, such as a write's reply, and counts as a list's from then on.
-    early_rv: Rv,
     /// The store may hold versions up to here that its events have yet to bring, so it is no list until
     /// the low mark gets here. A start or a join from an inexact list raises it: with a read at 10 and
     /// b at 14, it is 14.
@@ -61,8 +60,8 @@ pub struct Feed {
     skipped_through: Rv,
     pub(super) newest_listed: NewestListed,
     pub(super) cached_lists: CachedLists,
-    /// Watches wait to learn whether a cached list was complete up to here.
-    requested: BTreeMap<Source, Rv>,
+    /// Since when a watch has waited for a source, or for all, to be complete up to a resourceVersion.
+    requested: BTreeMap<(Source, Rv), Instant>,
     /// During a set change: the members to come, and the lowest revision at which they may.
     change: Option<(Members, Rv)>,
     tally: Tally,
@@ -87,7 +86,7 @@ impl Feed {
             journal: Journal::new(start.rv, rules.journal_bytes),
             low_mark: start.rv,
             watched_list_rv: start.newest,
-            early_rv: Rv(0),
+
             inexact_through: start.newest,
             skipped_through: Rv(0),
             newest_listed: NewestListed::new(),
@@ -230,64 +229,6 @@ impl Feed {
         std::mem::take(&mut self.tally)
     }
 
-    /// The resourceVersion that something waits for the source to pass.
-    pub fn awaited(&self, source: &Source) -> Option<Rv> {
-        let held = self
-            .sequencer
-            .highest()
-            .filter(|_| self.rules.order == Order::Strict);
-        let requested = [source, &Source::all()].map(|it| self.requested.get(it).copied());
-        let awaited = requested
-            .into_iter()
-            .chain([held, self.awaited_to_leave(source)])
-            .max()?;
-        awaited.filter(|_| {
-            self.progress
-                .complete(source)
-                .is_some_and(|rv| Some(rv) < awaited)
-        })
-    }
-
-    /// Whether [`Self::awaited`] may have an answer, without asking every source.
-    pub fn may_await(&self) -> bool {
-        self.is_paused() || (self.rules.order == Order::Strict && self.held_since().is_some())
-    }
-
-    /// For a watch that this feed does not serve, which starts from one of its cached lists.
-    pub(super) fn safe_start(&mut self, from: Rv, watched: &Source) -> Option<SafeStart> {
-        let complete = if watched.is_all() || self.members.first().is_some_and(Source::is_all) {
-            self.low_mark
-        } else {
-            self.released_through(watched).unwrap_or(from)
-        };
-        let start = self.cached_lists.safe_start(from, watched, complete)?;
-        if start.may_rise {
-            let asked = self
-                .members
-                .get(watched)
-                .cloned()
-                .unwrap_or_else(Source::all);
-            let requested = self.requested.entry(asked).or_default();
-            *requested = from.max(*requested);
-        }
-        Some(start)
-    }
-
-    fn released_through(&self, source: &Source) -> Option<Rv> {
-        let waiting = self.sequencer.events_from(source).next();
-        let below_waiting = waiting.map_or(Rv::MAX, |event| event.object.rv.previous());
-        Some(self.progress.complete(source)?.min(below_waiting))
-    }
-
-    /// As [`Journal::read`].
-    pub fn read(
-        &self,
-        cursor: &mut Cursor,
-        frame: impl FnMut(&Change) -> Result<Option<Bytes>, Gone>,
-    ) -> Result<Option<Delivery>, Gone> {
-        self.journal.read(cursor, frame)
-    }
-
     pub fn bookmark(&self, cursor: &mut Cursor) -> Rv {
         self.journal.bookmark(cursor, self.low_mark)
     }
@@ -370,14 +311,6 @@ impl Feed {
         &self.journal
     }
 
-    pub(super) fn cursor_from(&mut self, from: Rv, may_be_list: bool) -> Cursor {
-        if from > self.high_mark() {
-            self.early_rv = self.early_rv.max(from);
-        }
-        self.journal
-            .cursor_from(from, may_be_list || from <= self.early_rv)
-    }
-
     pub(super) fn note_watched_list_rv(&mut self, rv: Rv) {
         self.watched_list_rv = self.watched_list_rv.max(rv);
     }
@@ -428,6 +361,7 @@ impl Feed {
             .unwrap_or(self.journal.high())
             .min(below_waiting);
         self.low_mark = self.low_mark.max(complete);
+        self.drop_met_requests();
     }
 
     fn publish(&mut self, waiting: Waiting, now: Instant) {

@@ -5,7 +5,7 @@
 //! a new, complete 12.
 
 mod feeds;
-mod lists;
+pub mod lists;
 mod writes;
 
 use std::{
@@ -16,6 +16,7 @@ use std::{
 use super::{
     cached_lists::CachedLists,
     feed::{Feed, NewestListed},
+    overlaps::Overlaps,
     rules::{Gone, Order, Rules},
     write::{Filter, Outcome, Write, WriteId},
 };
@@ -53,8 +54,6 @@ struct Query {
     /// Its own, or a wider query's. It keeps that one until either ends, because only one journal
     /// can explain the resourceVersions of its events.
     feed: Option<FeedId>,
-    /// A wider query's feed had come this far before it served this one.
-    shared_at: Rv,
     was_watched: bool,
 }
 
@@ -84,6 +83,7 @@ pub struct ResumeIndex {
     ended: Vec<(FeedId, Gone)>,
     /// Those of feeds that have ended.
     cached_lists: CachedLists,
+    overlaps: Overlaps,
     pending_writes: BTreeMap<WriteId, Write>,
     recent_writes: VecDeque<(Write, Outcome, Instant)>,
     last_id: u64,
@@ -106,6 +106,7 @@ impl ResumeIndex {
             feeds: BTreeMap::new(),
             ended: Vec::new(),
             cached_lists: CachedLists::default(),
+            overlaps: Overlaps::default(),
             pending_writes: BTreeMap::new(),
             recent_writes: VecDeque::new(),
             last_id: 0,
@@ -131,7 +132,7 @@ impl ResumeIndex {
             awaiting: BTreeMap::new(),
             newest_listed: NewestListed::new(),
             feed: None,
-            shared_at: Rv(0),
+
             was_watched: false,
         };
         self.queries.insert(id, query);
@@ -219,7 +220,7 @@ impl ResumeIndex {
                 self.highest_read,
                 self.highest_written,
             ) = Default::default();
-            self.cached_lists = CachedLists::default();
+            (self.cached_lists, self.overlaps) = Default::default();
             // What was handed out before is of another history, so `revision` itself is suspect.
             self.begin_history(revision.next());
         } else if self.oldest_resumable_rv.is_none() {

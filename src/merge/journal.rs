@@ -1,10 +1,10 @@
-//! Released events in release order, and the cursors that watchers read them with.
+//! Released events in release order.
+
+pub mod cursor;
 
 use std::{collections::VecDeque, time::Instant};
 
-use bytes::Bytes;
-
-use super::rules::{Gone, JOURNAL_LIFETIME};
+use super::rules::JOURNAL_LIFETIME;
 use crate::object::{Event, Object, Rv};
 
 /// This much of an orderly journal never ages out. A client without bookmarks resumes from its
@@ -60,33 +60,6 @@ impl Entry {
         });
         held.unwrap_or_default() + size_of::<Self>()
     }
-}
-
-/// A watcher's place in a journal. It holds no events, so a slow watcher costs no memory.
-#[derive(Clone, Debug)]
-pub struct Cursor {
-    next: Position,
-    /// The client has the changes up to this resourceVersion from a list...
-    listed_through: Rv,
-    /// ...but from here on nothing may be assumed, and every change is sent.
-    send_all_from: Position,
-    /// The journal's end when the watch began.
-    opened_at: Position,
-    /// No bookmark may be lower.
-    high: Rv,
-    /// What the client would resume from.
-    last_sent: Rv,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    Event {
-        frame: Bytes,
-        /// When it came from upstream, unless it is replayed from before the watch began.
-        live_since: Option<Instant>,
-    },
-    /// Only for watchers that asked for bookmarks.
-    Bookmark(Rv),
 }
 
 pub struct Journal {
@@ -183,114 +156,8 @@ impl Journal {
         }
     }
 
-    /// For a client that holds exactly the changes up to `rv`.
-    pub fn cursor_after_snapshot(&self, rv: Rv) -> Cursor {
-        let start = self.entries.partition_point(|entry| entry.high <= rv);
-        self.cursor(self.first.plus(start), rv)
-    }
-
-    /// Makes a new cursor bring every change above `rv` as well.
-    pub fn rewind(&self, cursor: &mut Cursor, rv: Rv) {
-        cursor.next = cursor.next.min(self.cursor_after_snapshot(rv).next);
-        cursor.listed_through = cursor.listed_through.min(rv);
-    }
-
-    /// For a client that holds everything released so far, labelled `high`.
-    pub fn cursor_at_end(&self, high: Rv) -> Cursor {
-        Cursor {
-            send_all_from: self.end(),
-            ..self.cursor(self.end(), high)
-        }
-    }
-
-    /// For a client that says `from`. If that may be a list's resourceVersion as well as an
-    /// entry's, the client gets what it would lack in either case.
-    pub fn cursor_from(&self, from: Rv, may_be_list: bool) -> Cursor {
-        let start = self.entries.partition_point(|entry| entry.high < from);
-        let mut candidates = self.entries.range(start..).zip(start..);
-        let Some((entry, index)) = candidates.find(|(entry, _)| entry.rv == from) else {
-            return self.cursor_after_snapshot(from);
-        };
-        let after = self.first.plus(index + 1);
-        if may_be_list {
-            Cursor {
-                send_all_from: after,
-                ..self.cursor(self.first.plus(start), from)
-            }
-        } else {
-            Cursor {
-                send_all_from: after,
-                high: entry.high,
-                ..self.cursor(after, from)
-            }
-        }
-    }
-
-    /// What the watcher gets next, or `None` if it has caught up. `frame` gives a change as this
-    /// watcher sees it, if it does.
-    pub fn read(
-        &self,
-        cursor: &mut Cursor,
-        mut frame: impl FnMut(&Change) -> Result<Option<Bytes>, Gone>,
-    ) -> Result<Option<Delivery>, Gone> {
-        loop {
-            let position = cursor.next;
-            let index = position
-                .0
-                .checked_sub(self.first.0)
-                .ok_or(Gone::FellBehind)?;
-            let Some(entry) = self.entries.get(index as usize) else {
-                // After late events, leave the client with the highest resourceVersion. Doing so
-                // any earlier would send a client that is cut off back to the start of the run.
-                let behind = cursor.last_sent < cursor.high;
-                return Ok(behind.then(|| Delivery::Bookmark(cursor.bookmark(Rv(0)))));
-            };
-            cursor.next = position.plus(1);
-            let live = position >= cursor.opened_at;
-            let wanted = match entry.kind {
-                Kind::Change => {
-                    position >= cursor.send_all_from || entry.rv > cursor.listed_through
-                }
-                Kind::Burst | Kind::Marker => live,
-            };
-            if !wanted {
-                continue;
-            }
-            let Some(change) = &entry.change else {
-                return Ok(Some(Delivery::Bookmark(cursor.bookmark(entry.rv))));
-            };
-            let was_behind = cursor.last_sent < cursor.high;
-            cursor.high = cursor.high.max(entry.rv);
-            if let Some(frame) = frame(change)? {
-                cursor.last_sent = entry.rv;
-                let live_since = live.then_some(entry.arrived);
-                return Ok(Some(Delivery::Event { frame, live_since }));
-            } else if !was_behind {
-                // What the watcher does not select must not cost it a bookmark.
-                cursor.last_sent = cursor.high;
-            }
-        }
-    }
-
-    /// A bookmark for this moment. The low mark vouches only for a watcher that has caught up.
-    pub fn bookmark(&self, cursor: &mut Cursor, low_mark: Rv) -> Rv {
-        let caught_up = cursor.next == self.end();
-        cursor.bookmark(if caught_up { low_mark } else { Rv(0) })
-    }
-
     fn end(&self) -> Position {
         self.first.plus(self.entries.len())
-    }
-
-    fn cursor(&self, next: Position, from: Rv) -> Cursor {
-        Cursor {
-            next,
-            listed_through: from,
-            send_all_from: Position::NEVER,
-            opened_at: self.end(),
-            high: from,
-            last_sent: from,
-        }
     }
 
     fn push(&mut self, kind: Kind, rv: Rv, change: Option<Change>, arrived: Instant) {
@@ -327,13 +194,5 @@ impl Journal {
             Kind::Burst => &mut self.burst_bytes,
             Kind::Change | Kind::Marker => &mut self.bytes,
         }
-    }
-}
-
-impl Cursor {
-    fn bookmark(&mut self, at_least: Rv) -> Rv {
-        self.high = self.high.max(at_least);
-        self.last_sent = self.high;
-        self.high
     }
 }

@@ -10,6 +10,7 @@ mod feed;
 mod index;
 mod journal;
 mod ledger;
+mod overlaps;
 mod progress;
 mod rules;
 mod sequencer;
@@ -21,8 +22,11 @@ mod write;
 pub use access::{Access, NamespaceAccess};
 pub use cached_lists::SafeStart;
 pub use feed::{Feed, one_source::Released, set_change::ChangeBlocked};
-pub use index::{FeedId, QueryId, ReadGeneration, ResumeIndex};
-pub use journal::{Change, Cursor, Delivery};
+pub use index::{FeedId, QueryId, ReadGeneration, ResumeIndex, lists::NamespaceStart};
+pub use journal::{
+    Change,
+    cursor::{Cursor, Delivery, Viewer},
+};
 pub use ledger::ReadReadiness;
 #[cfg(test)]
 pub use rules::JOURNAL_LIFETIME;

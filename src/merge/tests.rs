@@ -62,18 +62,20 @@ impl Fixture {
 
     fn watch(&mut self, from: u64) -> Result<Cursor, Gone> {
         self.index.check_start(self.query, Rv(from))?;
-        Ok(self.index.watch_from(self.query, Rv(from), None).unwrap())
+        Ok(self
+            .index
+            .watch_from(self.query, Rv(from), Rv(from))
+            .unwrap())
     }
 
     fn events(&mut self, cursor: &mut Cursor) -> Vec<String> {
-        let deliveries = std::iter::from_fn(|| {
-            self.feed()
-                .read(cursor, |change| Ok(Some(change.event.frame.clone())))
-                .unwrap()
-        });
+        let now = self.now;
+        let deliveries =
+            std::iter::from_fn(|| self.feed().read(cursor, &mut Everything, now).unwrap());
+        let deliveries = deliveries.take_while(|delivery| !matches!(delivery, Delivery::Held(..)));
         let events = deliveries.filter_map(|delivery| match delivery {
             Delivery::Event { frame, .. } => String::from_utf8(frame.into()).ok(),
-            Delivery::Bookmark(_) => None,
+            _ => None,
         });
         events.collect()
     }
@@ -100,6 +102,18 @@ impl Fixture {
     fn readiness(&mut self) -> ReadReadiness {
         let now = self.now;
         self.feed().readiness(now)
+    }
+}
+
+struct Everything;
+
+impl Viewer for Everything {
+    fn sees(&self, _: &Change) -> bool {
+        true
+    }
+
+    fn frame(&mut self, change: &Change) -> Result<Option<Bytes>, Gone> {
+        Ok(Some(change.event.frame.clone()))
     }
 }
 
@@ -335,7 +349,7 @@ fn a_cached_list_that_is_no_longer_told_apart_is_never_taken_for_whole() {
     let mut start = |rv| {
         fixture
             .index
-            .safe_start(None, Rv(rv), &source("b"))
+            .safe_start(None, Rv(rv), &source("b"), fixture.now)
             .map(|start| start.rv)
     };
     assert_eq!(
@@ -364,14 +378,18 @@ proptest! {
                 lists.push(fixture.index.list_from_store(fixture.query, false, |_| true).unwrap().0.rv);
             }
         }
+        let now = fixture.now;
+        NAMES.iter().for_each(|name| fixture.feed().handle_bookmark(&source(name), Rv(100), now));
         for (place, list_rv) in lists.into_iter().enumerate() {
             let rest = Vec::from_iter(sent[place + 1..].iter().map(|(_, event)| event.clone()));
             let mut cursor = fixture.watch(sent[place].0).unwrap();
-            prop_assert_eq!(fixture.events(&mut cursor), rest.clone());
+            let overtakers = sent[..place].iter().filter(|(rv, _)| *rv > sent[place].0);
+            let due = overtakers.map(|(_, event)| event.clone()).chain(rest.clone());
+            prop_assert_eq!(fixture.events(&mut cursor), Vec::from_iter(due));
             let mut cursor = fixture.watch(list_rv.0).unwrap();
             prop_assert!(fixture.events(&mut cursor).ends_with(&rest));
 
-            let start = fixture.index.safe_start(None, list_rv, &Source::all()).unwrap().rv;
+            let start = fixture.index.safe_start(None, list_rv, &Source::all(), fixture.now).unwrap().rv;
             prop_assert!(sent[place + 1..].iter().all(|(rv, _)| *rv > start.0));
         }
     }

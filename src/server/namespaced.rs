@@ -5,16 +5,16 @@ use http::{Method, Request, Response, header, request::Parts};
 use super::{
     merged::{Merged, count, offers, silent_watch},
     stream,
-    uri::with_parameter,
 };
 use crate::{
     cache::{OneNamespace, expired},
-    object::Namespace,
+    merge::Gone,
+    object::{Namespace, Rv},
     upstream::Body,
-    wire::{ListOptions, Path, Shape, Status, Version},
+    wire::{ListOptions, Path, Resource, Shape, Status, Version},
 };
 
-/// For nsmux's own identity only. `None` means that the request, as it is now, goes upstream.
+/// For nsmux's own identity only. `None` means that the request goes upstream.
 pub async fn answer(
     merged: &Merged,
     set: &str,
@@ -51,27 +51,33 @@ pub async fn answer(
     };
     let (target, namespace) = (merged.target(set, &resource), Namespace::new(namespace));
 
-    // It may be the resourceVersion of a cached list that lacked a change in this namespace.
+    let (mut may_hold, mut refusal) = (Rv(0), None);
+    // It may be the resourceVersion of a merged list that lacked a change, or showed later ones.
     if let (Version::At(from), false) = (options.resource_version, options.wants_initial_events()) {
         match Box::pin(target.safe_start(namespace.clone(), from)).await? {
-            Ok(start) if start == from => {}
+            Ok(start) if start.from == start.may_hold => {}
             Ok(start) => {
-                options.resource_version = Version::At(start);
-                let start = start.to_string();
-                *request.uri_mut() = with_parameter(request.uri(), "resourceVersion", &start)?;
+                (options.resource_version, may_hold) = (Version::At(start.from), start.may_hold);
+                refusal = Some(Gone::IncompleteList);
             }
-            Err(cause) => {
-                let (head, _) = std::mem::take(request).into_parts();
-                count("merged");
-                let last = async move |codec| Some(expired(&codec, cause));
-                return silent_watch(head, &resource, last).map(Some);
-            }
+            Err(cause) => return refuse(std::mem::take(request).into_parts().0, &resource, cause),
         }
     }
     let (mut head, body) = std::mem::take(request).into_parts();
-    let response = from_feed(&target.in_namespace(namespace), path, &options, &mut head);
+    let mut reads = target.in_namespace(namespace);
+    reads.may_hold = may_hold;
+    let response = from_feed(&reads, path, &options, &mut head);
+    if let (None, Some(cause)) = (&response, refusal) {
+        return refuse(head, &resource, cause);
+    }
     *request = Request::from_parts(head, body);
     Ok(response.inspect(|_| count("merged")))
+}
+
+fn refuse(head: Parts, resource: &Resource, cause: Gone) -> Result<Option<Response<Body>>, Status> {
+    count("merged");
+    let last = async move |codec| Some(expired(&codec, cause));
+    silent_watch(head, resource, last).map(Some)
 }
 
 fn from_feed(

@@ -141,13 +141,14 @@ impl Record {
 
 /// Whether some client that names the resourceVersion of this resume may hold the change already.
 pub fn may_be_held(truth: &[Change], record: &Record, watch: &Exchange, change: Change) -> bool {
-    let Start::Resume(point) = watch.start else {
-        return false;
+    let point = match &watch.start {
+        Start::Resume(point) => point,
+        Start::List(listing) | Start::Snapshot(listing) => {
+            return record.may_be_inexact(watch.asked, listing);
+        }
     };
-    let earlier = record
-        .exchanges
-        .iter()
-        .filter(|other| other.asked < watch.ended());
+    let began = watch.items.first().map_or(watch.ended(), |(at, _)| *at);
+    let earlier = record.exchanges.iter().filter(|other| other.asked < began);
     let mut lists = earlier.filter_map(|other| Some((other.asked, other.listing()?)));
     change.rv <= point.rv
         || was_disorderly(truth, record, watch, change, watch.ended())

@@ -70,7 +70,7 @@ impl<'a> History<'a> {
                     .find(|it| it.id == change.id && it.rv > change.rv);
                 next.is_some_and(|next| may_be_held(changes, record, exchange, *next))
             };
-            if exchange.listing().is_none() {
+            if !matches!(exchange.start, Start::List(_)) {
                 let known = holding.listed | holding.received | holding.collapsed;
                 holding.collapsed |= select(changes, |it| {
                     known & bit(changes, *it) == 0 && is_superseded(it)

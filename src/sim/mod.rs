@@ -26,6 +26,7 @@ mod random;
 mod record;
 mod rejections;
 mod rest;
+mod resuming;
 mod script;
 mod sharing;
 mod world;

@@ -263,6 +263,8 @@ async fn a_client_that_is_cut_often_gets_through_a_run_of_late_events() {
     for _ in 0..13 {
         world.take(FIRST, 3);
         world.resume(FIRST).await;
+        // For proof that b30 is that object's last change below a50.
+        world.pass(2).await;
     }
     assert_eq!(world.drain(FIRST), "b30 @50");
     world.assert_promises_kept().await;

@@ -23,6 +23,8 @@ pub enum Opening {
     List,
     StreamingList,
     From(Revision),
+    /// From the first, for a client that may hold changes up to the second.
+    Within(Revision, Revision),
 }
 
 /// What came from memory. It stays empty if the request would have gone upstream.
@@ -104,7 +106,7 @@ impl NamespaceRead {
 
 /// Lists and watches, and writes down what comes.
 pub async fn read(
-    reads: OneNamespace,
+    mut reads: OneNamespace,
     opening: Opening,
     record: Arc<Mutex<NamespaceRead>>,
 ) -> Option<()> {
@@ -113,6 +115,10 @@ pub async fn read(
     options.resource_version = Version::Any;
     let from = match opening {
         Opening::From(rv) => Some(rv),
+        Opening::Within(rv, may_hold) => {
+            reads.may_hold = Rv(may_hold);
+            Some(rv)
+        }
         Opening::StreamingList => None,
         Opening::List => {
             let (offer, reply) = reads.list(&offers, &options)?;

@@ -368,7 +368,7 @@ impl World {
                 Some(Forwarded {
                     list: point.exchange,
                     space,
-                    start: start.ok()?.ok()?.0,
+                    start: start.ok()?.ok()?.from.0,
                 })
             })));
     }

@@ -101,9 +101,14 @@ pub async fn open_successor(
                 }
                 if failure.is_expired()
                     && matches!(prove_by_list(source, At::Latest).await, Ok(true))
-                    && source.skip_to_listed()
+                    && let Ok(watch) = source
+                        .open_from(source.complete_rv(), lifetime(&source.cache))
+                        .await
                 {
-                    continue;
+                    // The present watch may yet bring an object that came and went before that
+                    // list. Once the feed had gone on from there, it would drop that as a repeat.
+                    successor.insert(Box::new(watch)).hold().await;
+                    *successor = None;
                 }
                 retry_after = failure.status.retry_after;
             }

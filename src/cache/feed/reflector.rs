@@ -71,7 +71,12 @@ pub async fn reflect(start: Box<(FeedSource, OpenWatch)>) -> Gone {
             }
             Ending::Rejected(failure) | Ending::Broken(failure) => Some(failure),
         };
-        opened = match successor.filter(|_| failure.is_none()) {
+        // One that began at a list leaves a gap, unless that list still stands as proof.
+        let follows_on = |watch: &OpenWatch| {
+            let has_no_gap = || Some(watch.from) <= source.resume_rv();
+            has_no_gap() || (source.skip_to_listed() && has_no_gap())
+        };
+        opened = match successor.filter(|watch| failure.is_none() && follows_on(watch)) {
             Some(watch) => Ok(*watch),
             None => match Box::pin(reopen(&source, &mut outage, failure)).await {
                 Ok(opened) => opened.map_err(Box::new),

@@ -74,7 +74,15 @@ pub fn lifetime(cache: &ResourceCache) -> Duration {
 impl FeedSource {
     /// Any number of watches may be open at once: the feed drops what comes twice.
     pub async fn open(&self, timeout: Duration) -> Result<OpenWatch, Ending> {
-        let from = self.resume_rv().ok_or(Ending::Unwanted)?;
+        self.open_from(self.resume_rv(), timeout).await
+    }
+
+    pub async fn open_from(
+        &self,
+        from: Option<Rv>,
+        timeout: Duration,
+    ) -> Result<OpenWatch, Ending> {
+        let from = from.ok_or(Ending::Unwanted)?;
         self.reader()
             .watch(&self.source, from, timeout)
             .await
@@ -96,12 +104,16 @@ impl FeedSource {
             consume_budget().await;
             let next = tokio::select! {
                 biased;
-                next = watch.events.next() => next,
+                next = watch.next() => next,
                 () = &mut overdue => return Ending::Broken(self.lost("the watch outlived its timeout")),
             };
             let resume_rv = match next {
                 None => return Ending::Closed,
-                Some(Ok(Decoded::Error(status)) | Err(ReadError::Rejected(status))) => {
+                Some(Ok(Decoded::Error(mut status)) | Err(ReadError::Rejected(mut status))) => {
+                    // Calico's API server gives no code, not even for a resourceVersion that expired.
+                    if status.code < 400 {
+                        status.code = 410;
+                    }
                     return Ending::Rejected(failure(ReadError::Rejected(status)));
                 }
                 Some(Err(error @ ReadError::Unreadable(_))) => {

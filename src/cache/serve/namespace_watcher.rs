@@ -4,7 +4,7 @@
 use std::{collections::HashSet, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, stream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
@@ -20,11 +20,11 @@ use crate::{
             reader::{OpenWatch, Reader},
         },
         state::{
-            feed_handle::FeedHandle, narrowing::Narrowing, notifier::Listener,
+            context::now, feed_handle::FeedHandle, narrowing::Narrowing, notifier::Listener,
             resource::ResourceCache,
         },
     },
-    merge::{Change, Cursor, Delivery, Feed, Gone, Released},
+    merge::{Change, Cursor, Delivery, Feed, Gone, Released, Viewer},
     object::{Key, Members, Object, Rv, Source},
     wire::{Decoded, ListOptions},
 };
@@ -96,35 +96,59 @@ impl NamespaceWatcher {
         })
     }
 
-    /// Tells whether it has caught up, or gives `None` if the feed can no longer serve it.
-    fn read(&mut self, feed: &Feed, sent: &mut Sent, batch: &mut Vec<Bytes>) -> Option<bool> {
+    /// Gives the proof that it is held for, if any.
+    fn read(
+        &mut self,
+        feed: &Feed,
+        sent: &mut Sent,
+        batch: &mut Vec<Bytes>,
+    ) -> Result<Option<(Source, Rv)>, Gone> {
         // A set change holds events back, and then makes some up.
         if feed.is_paused() || !Arc::ptr_eq(feed.members(), &self.members) {
-            return None;
+            return Err(Gone::SetChanged);
         }
-        let mut frame = |change: &Change| {
-            let object = &change.event.object;
-            if !self.namespace.holds(&object.key) {
-                return Ok(None);
-            }
-            Ok(self.narrowing.frame(change)?.filter(|_| sent.take(object)))
+        let mut viewer = InNamespace {
+            namespace: &self.namespace,
+            narrowing: &self.narrowing,
+            sent,
         };
         let mut bytes = 0;
         while bytes < BATCH_BYTES {
-            match feed.read(&mut self.cursor, &mut frame).ok()? {
-                Some(Delivery::Event { frame, .. }) => {
-                    bytes += frame.len();
-                    batch.push(frame);
-                }
+            match feed.read(&mut self.cursor, &mut viewer, now())? {
+                Some(Delivery::Event { frame, .. }) => bytes += batch.push_mut(frame).len(),
                 // They speak of the whole set.
                 Some(Delivery::Bookmark(_)) => {}
+                Some(Delivery::Held(source, rv)) => return Ok(Some((source, rv))),
                 None => {
-                    sent.pass(feed.released(&self.member)?);
-                    return Some(true);
+                    sent.pass(feed.released(&self.member).ok_or(Gone::SetChanged)?);
+                    break;
                 }
             }
         }
-        Some(false)
+        Ok(None)
+    }
+}
+
+struct InNamespace<'a> {
+    namespace: &'a Source,
+    narrowing: &'a Narrowing,
+    sent: &'a mut Sent,
+}
+
+impl Viewer for InNamespace<'_> {
+    fn sees(&self, change: &Change) -> bool {
+        self.namespace.holds(&change.event.object.key) && self.narrowing.sees(change)
+    }
+
+    fn frame(&mut self, change: &Change) -> Result<Option<Bytes>, Gone> {
+        let object = &change.event.object;
+        if !self.namespace.holds(&object.key) {
+            return Ok(None);
+        }
+        Ok(self
+            .narrowing
+            .frame(change)?
+            .filter(|_| self.sent.take(object)))
     }
 }
 
@@ -176,15 +200,25 @@ impl Watching {
         // Marked before the read, so that whatever is released after it wakes the watcher.
         news.mark_seen();
         let (cache, feed) = (watcher.cache.clone(), watcher.feed.clone());
-        match cache.read_journal(&feed, |feed| watcher.read(feed, sent, batch)) {
-            Some(Some(true)) if batch.is_empty() => poll_fn(|cx| news.poll_notified(cx)).await,
-            Some(Some(_)) => {}
-            // Upstream would accept a revision of the lost history, and stay silent.
-            None if watcher.feed.cause() == Gone::Restored => {
-                batch.push(expired(&watcher.reader.spec.codec, Gone::Restored));
+        let read = cache.read_journal(&feed, |feed| watcher.read(feed, sent, batch));
+        match read.unwrap_or_else(|| Err(feed.cause())) {
+            Ok(held) => {
+                if let Some((source, rv)) = held {
+                    cache.request_proof(&feed, source, rv);
+                }
+                if batch.is_empty() {
+                    poll_fn(|cx| news.poll_notified(cx)).await;
+                }
+            }
+            // Upstream would accept a revision of the lost history and stay silent, and it would
+            // send older versions of what the client may hold.
+            Err(cause)
+                if cause == Gone::Restored || sent.resume_rv() < watcher.cursor.may_hold() =>
+            {
+                batch.push(expired(&watcher.reader.spec.codec, cause));
                 self.stage = Stage::Finished;
             }
-            _ => self.stage = Stage::Upstream(None),
+            Err(_) => self.stage = Stage::Upstream(None),
         }
     }
 
@@ -217,7 +251,7 @@ impl Watching {
             return Some(());
         };
         let overdue = watch.opened + watch.timeout + OVERDUE;
-        match timeout_at(overdue, watch.events.next()).await.ok()? {
+        match timeout_at(overdue, watch.next()).await.ok()? {
             Some(Ok(Decoded::Event(event))) => {
                 if watch.note_event(&event) {
                     batch.extend(sent.take(&event.object).then_some(event.frame));

@@ -22,7 +22,7 @@ use crate::{
         },
     },
     merge::{Feed, Order},
-    object::{Key, Namespace, Snapshot, Source},
+    object::{Key, Namespace, Rv, Snapshot, Source},
     wire::{Encoding, Format, ListOptions, Offer, Resource, Shape, Version},
 };
 
@@ -30,6 +30,8 @@ pub struct OneNamespace {
     pub(in crate::cache) cache: Arc<ResourceCache>,
     pub(in crate::cache) resource: Arc<Resource>,
     pub(in crate::cache) namespace: Namespace,
+    /// Of a watch, as [`Target::safe_start`](super::target::Target::safe_start) tells.
+    pub may_hold: Rv,
 }
 
 /// A feed that holds all that a request selects.
@@ -91,7 +93,7 @@ impl OneNamespace {
                 members: found.feed.members().clone(),
                 member: found.member.clone(),
                 initial: listed.map(|listed| InitialEvents::new(evictor, listed, end)),
-                cursor: found.feed.cursor_above(found.member, from)?,
+                cursor: found.feed.cursor_above(found.member, from, self.may_hold)?,
                 feed: found.handle.clone(),
                 narrowing: found.narrowing,
                 reader: found.reader.clone(),

@@ -13,7 +13,7 @@ use crate::{
         source::failure::Failure,
         state::{open_queries::Selectors, query::QueryGuard, resource::ResourceCache},
     },
-    merge::Gone,
+    merge::{Gone, NamespaceStart},
     object::{Namespace, Rv, Source},
     wire::{Encoding, ListOptions, Offer, Resource, Status},
 };
@@ -51,6 +51,7 @@ impl Target {
             cache: self.cache,
             resource: self.resource,
             namespace,
+            may_hold: Rv(0),
         }
     }
 
@@ -60,7 +61,7 @@ impl Target {
         &self,
         namespace: Namespace,
         from: Rv,
-    ) -> Result<Result<Rv, Gone>, Status> {
+    ) -> Result<Result<NamespaceStart, Gone>, Status> {
         if self.cache.may_be_earlier_list(from) {
             self.read_revision().await?;
         }

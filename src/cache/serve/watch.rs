@@ -29,7 +29,7 @@ use crate::{
             resource::ResourceCache,
         },
     },
-    merge::Gone,
+    merge::{Gone, NamespaceStart},
     object::{Rv, Source},
     wire::ListOptions,
 };
@@ -69,17 +69,21 @@ pub async fn watch(
 }
 
 /// Where a watch of one source has to start if the client says `from`.
-pub async fn safe_start(cache: &ResourceCache, source: &Source, from: Rv) -> Result<Rv, Gone> {
+pub async fn safe_start(
+    cache: &ResourceCache,
+    source: &Source,
+    from: Rv,
+) -> Result<NamespaceStart, Gone> {
     let arrived = now();
     loop {
         let changed = cache.changed();
         let Some(start) = cache.safe_start(source, from) else {
-            return Ok(from);
+            return Ok(cache.namespace_start(source, from, from));
         };
         match wait_for_safe_start(start, arrived, now()) {
             Some(until) => _ = timeout_at(until.into(), changed).await,
             None if start.rv == Rv(0) => return Err(Gone::IncompleteList),
-            None => return Ok(start.rv),
+            None => return Ok(cache.namespace_start(source, from, start.rv)),
         }
     }
 }
@@ -138,7 +142,10 @@ async fn begin_with_state(
                 "the namespaces could not be read at one revision",
             ));
         }
-        if let Ok(place) = join_feed(cache, query, Need::ChangesAfterSnapshot(rv)).await? {
+        let newest = fresh.listed.snapshot.newest;
+        if let Ok(place) =
+            join_feed(cache, query, Need::ChangesAfterSnapshot { rv, newest }).await?
+        {
             cache.compare_with_feed(query, &fresh);
             return Ok(Admitted {
                 state: Some(fresh.listed),

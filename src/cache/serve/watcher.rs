@@ -24,7 +24,7 @@ use crate::{
             query::QueryGuard, resource::ResourceCache,
         },
     },
-    merge::{Change, Cursor, Delivery, Feed, Gone},
+    merge::{Change, Cursor, Delivery, Feed, Gone, Viewer},
     telemetry::metrics::{Limit, METRICS},
     wire::{Codec, ListOptions, Status},
 };
@@ -153,7 +153,7 @@ impl Watcher {
                 return Err(Gone::NotAcceptable);
             }
             let narrowing = self.narrowing.as_deref();
-            let caught_up = read_batch(feed, narrowing, &mut self.cursor, &mut deliveries)?;
+            let caught_up = read_batch(feed, narrowing, &mut self.cursor, &mut deliveries, now)?;
             // A client cannot resume from the resourceVersion that a stand-in's object shows.
             if add_bookmark || (self.cache.backing.is_stand_in && !deliveries.is_empty()) {
                 deliveries.push(Delivery::Bookmark(feed.bookmark(&mut self.cursor)));
@@ -178,6 +178,7 @@ impl Watcher {
                     batch.push(self.codec().bookmark(rv, false))
                 }
                 Delivery::Bookmark(_) => {}
+                Delivery::Held(source, rv) => self.cache.request_proof(&self.feed, source, rv),
             }
         }
         match read.unwrap_or_else(|| Err(self.feed.cause())) {
@@ -191,27 +192,39 @@ impl Watcher {
     }
 }
 
-/// Tells whether the watcher has caught up.
+/// Tells whether there is no more to read for now.
 fn read_batch(
     feed: &Feed,
-    narrowing: Option<&Narrowing>,
+    mut narrowing: Option<&Narrowing>,
     cursor: &mut Cursor,
     batch: &mut Vec<Delivery>,
+    now: Instant,
 ) -> Result<bool, Gone> {
-    let frame = |change: &Change| match narrowing {
-        Some(narrowing) => narrowing.frame(change),
-        None => Ok(Some(change.event.frame.clone())),
-    };
     let mut bytes = 0;
     while bytes < BATCH_BYTES
-        && let Some(delivery) = feed.read(cursor, frame)?
+        && let Some(delivery) = feed.read(cursor, &mut narrowing, now.into_std())?
     {
-        if let Delivery::Event { frame, .. } = &delivery {
-            bytes += frame.len();
+        match batch.push_mut(delivery) {
+            Delivery::Event { frame, .. } => bytes += frame.len(),
+            Delivery::Bookmark(_) => {}
+            Delivery::Held(..) => break,
         }
-        batch.push(delivery);
     }
     Ok(bytes < BATCH_BYTES)
+}
+
+/// `None` on the query's own feed.
+impl Viewer for Option<&Narrowing> {
+    fn sees(&self, change: &Change) -> bool {
+        self.is_none_or(|narrowing| narrowing.sees(change))
+    }
+
+    fn frame(&mut self, change: &Change) -> Result<Option<Bytes>, Gone> {
+        match self {
+            Some(narrowing) => narrowing.frame(change),
+            None => Ok(Some(change.event.frame.clone())),
+        }
+    }
 }
 
 pub fn next_alarm(deadline: Option<Instant>) -> Instant {

@@ -1,6 +1,7 @@
 //! One query's reads of one source at a time.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -71,7 +72,10 @@ impl Allowance {
 }
 
 pub struct OpenWatch {
-    pub events: Events,
+    events: Events,
+    /// Taken from `events` before their time.
+    held: VecDeque<Result<Decoded, ReadError>>,
+    pub from: Rv,
     pub opened: Instant,
     pub timeout: Duration,
     /// The highest resourceVersion that it has brought, or the one that it began from.
@@ -79,6 +83,25 @@ pub struct OpenWatch {
 }
 
 impl OpenWatch {
+    pub async fn next(&mut self) -> Option<Result<Decoded, ReadError>> {
+        match self.held.pop_front() {
+            None => self.events.next().await,
+            held => held,
+        }
+    }
+
+    /// Keeps what comes for later, so that it does not back up in the connection. Returns at its end.
+    pub async fn hold(&mut self) {
+        while let Some(item) = self.events.next().await {
+            if matches!(
+                self.held.push_back_mut(item),
+                Err(_) | Ok(Decoded::Error(_))
+            ) {
+                break;
+            }
+        }
+    }
+
     pub fn note_bookmark(&mut self, rv: Rv) {
         self.last_rv = self.last_rv.max(rv);
     }
@@ -239,6 +262,8 @@ impl Reader {
         });
         Ok(OpenWatch {
             events: events.boxed(),
+            held: VecDeque::new(),
+            from,
             opened: Instant::now(),
             timeout,
             last_rv: from,

@@ -119,10 +119,12 @@ impl State {
                 (cursor, Some(Listed { snapshot, ..empty }))
             }
             Need::Changes(from) => {
-                let safe_start = facts.safe_start.map(|start| start.rv);
-                (index.watch_from(query.id, from, safe_start)?, None)
+                let lowest = facts.safe_start.map_or(from, |start| start.rv);
+                (index.watch_from(query.id, from, lowest)?, None)
             }
-            Need::ChangesAfterSnapshot(rv) => (index.watch_after_snapshot(query.id, rv)?, None),
+            Need::ChangesAfterSnapshot { rv, newest } => {
+                (index.watch_after_snapshot(query.id, rv, newest)?, None)
+            }
             Need::StateAt { .. } => return None,
         };
         Some(Place {

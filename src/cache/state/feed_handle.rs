@@ -141,7 +141,7 @@ impl RunningFeed {
         }
         self.handle.namespace_watchers.notify();
         let was_paused = std::mem::replace(&mut self.was_paused, feed.is_paused());
-        tally.released > 0 || (was_paused && !feed.is_paused())
+        tally.released + tally.proofs > 0 || (was_paused && !feed.is_paused())
     }
 
     pub fn end(self, set: &str, cause: Gone) {

@@ -135,6 +135,18 @@ impl ResourceCache {
         self.with_feed(feed.id, read)
     }
 
+    /// For a watcher that is held. It is woken once the source is complete up to `rv`.
+    pub fn request_proof(&self, feed: &FeedHandle, source: Source, rv: Rv) {
+        let is_new = self.with_feed(feed.id, |feed| !feed.is_requested(&source, rv));
+        if is_new == Some(true) {
+            self.update_feed(feed.id, |feed| {
+                feed.request(source, rv, now());
+                Ok(())
+            });
+            feed.progress_awaited.notify_waiters();
+        }
+    }
+
     /// The first answer from the feeds that follow `namespace` and show its objects whole. Each comes
     /// with its member that holds the namespace.
     pub fn find_in_feeds<T>(

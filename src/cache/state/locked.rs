@@ -68,7 +68,7 @@ impl State {
         from: Rv,
         watched: &Source,
     ) -> Option<SafeStart> {
-        let start = self.index.safe_start(own, from, watched)?;
+        let start = self.index.safe_start(own, from, watched, now())?;
         if start.may_rise {
             let handles = self.running.values().map(|running| &running.handle);
             handles.for_each(|handle| handle.progress_awaited.notify_waiters());

@@ -116,6 +116,15 @@ impl Narrowing {
         Ok(Arc::new(listed))
     }
 
+    /// Whether the query's watchers get an event for the change.
+    pub fn sees(&self, change: &Change) -> bool {
+        self.selects(&change.event.object)
+            || change
+                .relabelled
+                .as_deref()
+                .is_some_and(|it| self.selects(it))
+    }
+
     /// The change as the query's watchers see it, if they do.
     pub fn frame(&self, change: &Change) -> Result<Option<Bytes>, Gone> {
         let (event, previous) = (&change.event, change.relabelled.as_deref());

@@ -26,8 +26,8 @@ pub enum Need {
     StateAt { rv: Rv, will_watch: bool },
     /// The changes after a resourceVersion that the client gave.
     Changes(Rv),
-    /// The changes after a snapshot on the same stream.
-    ChangesAfterSnapshot(Rv),
+    /// The changes after a snapshot on the same stream, which may show some up to `newest`.
+    ChangesAfterSnapshot { rv: Rv, newest: Rv },
 }
 
 /// What is known of a request's query, besides the index.
@@ -106,7 +106,9 @@ pub fn plan(index: &ResumeIndex, need: Need, facts: &Facts) -> Plan {
             Plan::Expired(Gone::TooOld)
         }
         Need::StateAt { rv, .. } => Plan::Exact(rv),
-        Need::Changes(from) | Need::ChangesAfterSnapshot(from) => plan_changes(index, from, facts),
+        Need::Changes(from) | Need::ChangesAfterSnapshot { rv: from, .. } => {
+            plan_changes(index, from, facts)
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{context::now, query::Query, resource::ResourceCache};
 use crate::{
-    merge::{ReadGeneration, SafeStart},
+    merge::{NamespaceStart, ReadGeneration, SafeStart},
     object::{Object, Rv, Snapshot, Source},
 };
 
@@ -70,6 +70,11 @@ impl ResourceCache {
     /// Where a watch of `watched` has to start, if `from` may be a cached list's.
     pub fn safe_start(&self, watched: &Source, from: Rv) -> Option<SafeStart> {
         self.with(|state| state.safe_start(None, from, watched))
+    }
+
+    /// For a watch of `namespace` whose client says `from`, and may lack changes above `lowest`.
+    pub fn namespace_start(&self, namespace: &Source, from: Rv, lowest: Rv) -> NamespaceStart {
+        self.with(|state| state.index.namespace_start(namespace, from, lowest))
     }
 
     /// The source that a fresh list begins with: one that had objects last time, since the revision

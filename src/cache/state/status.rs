@@ -83,7 +83,7 @@ impl State {
                 continue;
             };
             for source in feed.members().iter() {
-                if let Some((since, rv)) = feed.held_since().zip(feed.awaited(source)) {
+                if let Some((since, rv)) = feed.awaited_since(source).zip(feed.awaited(source)) {
                     let reason = format!(
                         "events wait for proof that it has no change up to resourceVersion {rv}"
                     );

@@ -1,7 +1,7 @@
 //! What a feed can tell of one namespace, in resourceVersions that the API server would accept too.
 
 use crate::{
-    merge::{feed::Feed, journal::Cursor},
+    merge::{feed::Feed, journal::cursor::Cursor},
     object::{Key, Object, Rv, Source},
 };
 
@@ -36,11 +36,12 @@ impl Feed {
     }
 
     /// A cursor that passes every change of the member above `from`, if the journal has them all.
-    pub fn cursor_above(&self, member: &Source, from: Rv) -> Option<Cursor> {
+    /// Up to `may_hold`, it passes only each object's last.
+    pub fn cursor_above(&self, member: &Source, from: Rv, may_hold: Rv) -> Option<Cursor> {
         let began = self.progress.listed(member)?.max(self.inexact_through);
         let is_kept = from >= self.journal.oldest_resumable_rv()
             || Some(from) >= self.progress.latest(member);
-        (from >= began && is_kept).then(|| self.journal.cursor_after_snapshot(from))
+        (from >= began && is_kept).then(|| self.journal.cursor_after_snapshot(from, may_hold))
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {

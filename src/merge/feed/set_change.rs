@@ -66,7 +66,7 @@ impl Feed {
             let complete = self.released_through(source).unwrap_or_default();
             self.cached_lists.note_lack(source, complete);
             self.ledger.forget(source);
-            self.requested.remove(source);
+
             self.newest_listed.remove(source);
             self.progress.remove(source);
             self.sequencer.drop_source(source);

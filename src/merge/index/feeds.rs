@@ -55,7 +55,7 @@ impl ResumeIndex {
             let newest = feed.newest_listed.entry(source).or_default();
             *newest = rv.max(*newest);
         }
-        (query.feed, query.shared_at) = (Some(feed_id), feed.high_mark());
+        query.feed = Some(feed_id);
         query.feed
     }
 
@@ -185,7 +185,7 @@ impl ResumeIndex {
             .filter(|(id, query)| leaving(**id, query))
         {
             query.oldest_resumable_rv = query.oldest_resumable_rv.max(above);
-            (query.feed, query.ended_rv, query.shared_at) = (None, above, Rv(0));
+            (query.feed, query.ended_rv) = (None, above);
         }
     }
 }

@@ -7,11 +7,19 @@ use crate::{
         cached_lists::SafeStart,
         feed::Feed,
         index::{Query, QueryId, ReadGeneration, ResumeIndex},
-        journal::Cursor,
+        journal::cursor::Cursor,
         rules::LIST_PATIENCE,
     },
     object::{Object, Rv, Snapshot, Source},
 };
+
+/// Where a watch of one namespace has to start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NamespaceStart {
+    pub from: Rv,
+    /// If this is higher, only a feed can serve the watch: the API server would take objects backwards.
+    pub may_hold: Rv,
+}
 
 impl ResumeIndex {
     /// Records a snapshot from upstream as handed out. False if the set changed, or is changing.
@@ -27,6 +35,7 @@ impl ResumeIndex {
             return false;
         };
         self.highest_list_rv = self.highest_list_rv.max(snapshot.rv);
+        self.overlaps.note(snapshot.rv, snapshot.newest);
         let newest_listed = match query.feed.and_then(|feed| self.feeds.get_mut(&feed)) {
             Some((_, feed)) => &mut feed.newest_listed,
             None => {
@@ -68,10 +77,11 @@ impl ResumeIndex {
         own: Option<QueryId>,
         from: Rv,
         watched: &Source,
+        now: Instant,
     ) -> Option<SafeStart> {
         let own = own.and_then(|query| self.feed_of(query));
         let others = self.feeds.iter_mut().filter(|(id, _)| Some(**id) != own);
-        let starts = others.filter_map(|(_, (_, feed))| feed.safe_start(from, watched));
+        let starts = others.filter_map(|(_, (_, feed))| feed.safe_start(from, watched, now));
         starts
             .chain(self.cached_lists.safe_start(from, watched, from))
             .reduce(SafeStart::and)
@@ -97,26 +107,41 @@ impl ResumeIndex {
         self.feeds.values().map(of_feed).fold(of_ended, Rv::max)
     }
 
-    /// The cursor for a client that says `from`, and may lack changes above `safe_start`.
-    pub fn watch_from(&mut self, id: QueryId, from: Rv, safe_start: Option<Rv>) -> Option<Cursor> {
-        let highest_list_rv = self.highest_list_rv;
+    /// For a watch of `namespace` whose client says `from`, and may lack changes above `lowest`.
+    pub fn namespace_start(&mut self, namespace: &Source, from: Rv, lowest: Rv) -> NamespaceStart {
+        self.overlaps.note(lowest.next(), from);
+        let was_listed = self.members.contains(namespace) || self.members.contains(&Source::all());
+        NamespaceStart {
+            from: lowest,
+            may_hold: if was_listed {
+                self.overlaps.top(from)
+            } else {
+                from
+            },
+        }
+    }
+
+    /// The cursor for a client that says `from`, and may lack changes above `lowest`.
+    pub fn watch_from(&mut self, id: QueryId, from: Rv, lowest: Rv) -> Option<Cursor> {
+        self.overlaps.note(lowest.next(), from);
+        let cursor = self
+            .query_feed(id)?
+            .journal()
+            .cursor_from(from, lowest, &self.overlaps);
+        // A revision that the cluster has yet to reach is no list's.
+        let listed = from.max(cursor.may_hold()).min(self.seen());
         let (query, feed) = self.served(id)?;
         query.was_watched = true;
-        let may_be_list = from <= highest_list_rv.max(query.shared_at) || safe_start.is_some();
-        feed.note_watched_list_rv(if may_be_list { from } else { highest_list_rv });
-        let mut cursor = feed.cursor_from(from, may_be_list);
-        if let Some(rv) = safe_start {
-            feed.journal().rewind(&mut cursor, rv);
-        }
+        feed.note_watched_list_rv(listed);
         Some(cursor)
     }
 
     /// The cursor that follows a fresh snapshot on the same stream.
-    pub fn watch_after_snapshot(&mut self, id: QueryId, rv: Rv) -> Option<Cursor> {
+    pub fn watch_after_snapshot(&mut self, id: QueryId, rv: Rv, newest: Rv) -> Option<Cursor> {
         let (query, feed) = self.served(id)?;
         query.was_watched = true;
-        feed.note_watched_list_rv(rv);
-        Some(feed.journal().cursor_after_snapshot(rv))
+        feed.note_watched_list_rv(newest);
+        Some(feed.journal().cursor_after_snapshot(rv, newest))
     }
 
     fn served(&mut self, id: QueryId) -> Option<(&mut Query, &mut Feed)> {

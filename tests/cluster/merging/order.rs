@@ -49,6 +49,45 @@ async fn a_late_event_that_came_while_the_client_was_away_is_replayed() {
 }
 
 #[tokio::test]
+async fn a_watch_from_a_get_brings_what_overtook_that_version() {
+    let scene = Scene::start(&[]).await;
+    let mut watch = scene.follow().await;
+    drop(overtake(&scene, &mut watch).await);
+    expect(&mut watch, &["ADDED late"]).await;
+
+    let late = scene
+        .client
+        .get(&CONFIGMAPS.object(&scene.b, "late"))
+        .await
+        .ok();
+    expect(&mut scene.resume(rv(&late)).await, &["ADDED early"]).await;
+}
+
+#[tokio::test]
+async fn an_object_that_was_made_again_is_not_deleted_for_a_client_that_holds_it() {
+    let scene = Scene::start(&[]).await;
+    scene.create(&scene.b, "x").await;
+    let mut first = scene.follow().await;
+    let stall = scene.stall(&scene.b);
+    scene
+        .cluster
+        .admin()
+        .delete(CONFIGMAPS, &scene.b, "x")
+        .await;
+    scene.create(&scene.b, "x").await;
+    let from = scene.create(&scene.a, "y").await;
+    expect(&mut first, &["ADDED y"]).await;
+
+    let exact = format!("resourceVersion={from}&resourceVersionMatch=Exact");
+    assert_eq!(names(&scene.list(&exact).await), ["y", "x"]);
+    let mut second = scene.resume(from).await;
+    drop(stall);
+    expect(&mut first, &["DELETED x", "ADDED x"]).await;
+    expect(&mut second, &["ADDED x"]).await;
+    scene.assert_live(&mut second).await;
+}
+
+#[tokio::test]
 async fn a_watch_after_a_list_from_memory_brings_what_the_list_lacked() {
     let scene = Scene::start(&[]).await;
     let mut watch = scene.follow().await;

@@ -20,6 +20,26 @@ struct History {
 /// For each namespace, a number of its changes.
 type Counts<'a> = HashMap<&'a str, usize>;
 
+type Name<'a> = (&'a str, &'a str);
+
+#[derive(Default)]
+struct Held<'a> {
+    /// The changes that the client has got or passed.
+    counts: Counts<'a>,
+    newest: HashMap<Name<'a>, u64>,
+    /// For an object of which a change was left out, the one after that.
+    owed: HashMap<Name<'a>, &'a Change>,
+}
+
+/// A stream may send only each object's last change up to one resourceVersion, and all after it.
+#[derive(Default)]
+struct Stream<'a> {
+    next: Counts<'a>,
+    collapses_through: u64,
+    /// The lowest change that follows one of the same object which this stream has brought.
+    first_successor: Option<u64>,
+}
+
 impl Truth {
     pub fn new(changes: &[Change]) -> Self {
         let mut histories = BTreeMap::new();
@@ -49,20 +69,21 @@ impl Truth {
     }
 
     /// `record` is of a client that was given time to catch up.
-    pub fn judge(&self, record: &[Step]) -> Verdict {
-        let (mut held, mut on_stream) = (Counts::new(), Counts::new());
+    pub fn judge<'a>(&'a self, record: &'a [Step]) -> Verdict {
+        let (mut held, mut stream) = (Held::default(), Stream::default());
         let mut high = 0;
         for (at, step) in record.iter().enumerate() {
             let verdict = match step {
-                Step::Listed(list) => self.place(list).map(|counts| held = counts),
+                Step::Listed(list) => self
+                    .place(list)
+                    .map(|counts| held = self.held(list, counts)),
                 Step::Opened => {
-                    on_stream.clear();
-                    high = 0;
+                    (stream, high) = Default::default();
                     Ok(())
                 }
                 Step::Change(change) => {
                     high = high.max(change.rv);
-                    self.take(change, &mut held, &mut on_stream)
+                    self.take(change, &mut held, &mut stream)
                 }
                 Step::Bookmark(rv) if *rv < high => {
                     Err(format!("monotonic bookmarks: {rv} came after {high}"))
@@ -77,12 +98,15 @@ impl Truth {
             verdict.map_err(|breach| format!("{breach}, at the end of {recent:?}"))?;
         }
         for (namespace, history) in &self.0 {
-            let count = held.get(namespace.as_str()).copied().unwrap_or(0);
+            let count = held.counts.get(namespace.as_str()).copied().unwrap_or(0);
             if let Some(lost) = history.changes.get(count) {
                 return Err(format!("no silent loss: {lost:?} never came"));
             }
         }
-        Ok(())
+        match held.owed.values().next() {
+            Some(lost) => Err(format!("no silent loss: {lost:?} never came")),
+            None => Ok(()),
+        }
     }
 
     /// How much of each namespace's history a list holds. One from memory may lag in some
@@ -108,29 +132,71 @@ impl Truth {
         Ok(counts)
     }
 
+    /// A list from memory may lack an object because it has yet to see it come.
+    fn held<'a>(&'a self, list: &'a List, counts: Counts<'a>) -> Held<'a> {
+        let is_exact = list.oldest.is_none() && !list.is_inexact;
+        let past = counts
+            .iter()
+            .filter(|_| is_exact)
+            .flat_map(|(namespace, count)| &self.0[*namespace].changes[..*count]);
+        let newest = past
+            .chain(&list.objects)
+            .map(|it| (name(it), it.rv))
+            .collect();
+        Held {
+            counts,
+            newest,
+            owed: HashMap::new(),
+        }
+    }
+
     fn take<'a>(
-        &self,
+        &'a self,
         change: &'a Change,
-        held: &mut Counts<'a>,
-        on_stream: &mut Counts<'a>,
+        held: &mut Held<'a>,
+        stream: &mut Stream<'a>,
     ) -> Verdict {
         let namespace = change.namespace.as_str();
         let changes = self.0.get(namespace).map_or(&[][..], |it| &it.changes);
         let index = changes.partition_point(|known| known.rv < change.rv);
         if changes.get(index) != Some(change) {
             return Err(format!("true events: {change:?} never happened"));
+        } else if stream.next.insert(namespace, index + 1) > Some(index) {
+            return Err(format!("no repeats, in order: {change:?}"));
+        } else if held.newest.insert(name(change), change.rv) > Some(change.rv) {
+            return Err(format!("never backwards: {change:?}"));
         }
-        let held = held.entry(namespace).or_default();
-        match on_stream.insert(namespace, index + 1) {
-            _ if index > *held => Err(format!("no silent loss: {:?} was skipped", changes[*held])),
-            Some(next) if index < next => Err(format!("no repeats, in order: {change:?}")),
-            Some(next) if index > next => Err(format!("order: {change:?} came early")),
-            _ => {
-                *held = (*held).max(index + 1);
-                Ok(())
-            }
+        let successor = |of: usize| {
+            changes[of + 1..]
+                .iter()
+                .find(|it| it.name == changes[of].name)
+        };
+        let count = held.counts.entry(namespace).or_default();
+        for skipped in *count..index {
+            let later = successor(skipped)
+                .ok_or_else(|| format!("no silent loss: {:?} was skipped", changes[skipped]))?;
+            stream.collapses_through = stream.collapses_through.max(later.rv);
+            held.owed.insert(name(later), later);
+        }
+        *count = (*count).max(index + 1);
+        held.owed
+            .retain(|owed, later| *owed != name(change) || later.rv > change.rv);
+        stream.first_successor = stream
+            .first_successor
+            .into_iter()
+            .chain(successor(index).map(|it| it.rv))
+            .min();
+        match stream.first_successor {
+            Some(rv) if rv <= stream.collapses_through => Err(format!(
+                "no silent loss: a change before {change:?} was skipped, and not collapsed"
+            )),
+            _ => Ok(()),
         }
     }
+}
+
+fn name(change: &Change) -> Name<'_> {
+    (&change.namespace, &change.name)
 }
 
 /// Whether there is one order of all changes that every stream of every client keeps to.
@@ -206,6 +272,25 @@ mod tests {
             _ => Step::Change(change(word)),
         };
         text.split(' ').map(step).collect()
+    }
+
+    #[test]
+    fn a_stream_may_collapse_its_first_changes_but_never_go_backwards() {
+        let of_one_object = |mut change: Change| {
+            change.name = "x".into();
+            change
+        };
+        let truth = Truth::new(&["a11", "a12", "a13"].map(change).map(of_one_object));
+        let judge = |text| {
+            let rename = |step| match step {
+                Step::Change(change) => Step::Change(of_one_object(change)),
+                other => other,
+            };
+            truth.judge(&Vec::from_iter(record(text).into_iter().map(rename)))
+        };
+        assert_eq!(judge("10= | a12 a13 | a13"), Ok(()));
+        assert!(judge("10= | a11 a13").is_err_and(|it| it.starts_with("no silent loss")));
+        assert!(judge("10= | a11 a12 | a11").is_err_and(|it| it.starts_with("never backwards")));
     }
 
     #[test]
