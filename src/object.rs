@@ -166,6 +166,11 @@ impl Object {
         labels.unwrap_or_default()
     }
 
+    /// Only its key and resourceVersion were kept.
+    pub fn is_stub(&self) -> bool {
+        self.body.is_empty()
+    }
+
     /// The memory that holding this object takes, bookkeeping included.
     pub fn weight(&self) -> usize {
         const BOOKKEEPING: usize = 160;

@@ -14,7 +14,9 @@ mod state;
 pub use read::probes::may;
 pub use registry::{Cache, WriteGuard};
 pub use report::{Report, SetReport};
-pub use serve::{list::ListBody, one_namespace::OneNamespace, target::Target, watcher::expired};
+pub use serve::{
+    list_body::ListBody, one_namespace::OneNamespace, target::Target, watcher::expired,
+};
 pub use source::{
     api_server::ApiServer,
     lister_watcher::{

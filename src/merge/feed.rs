@@ -2,14 +2,17 @@
 
 pub mod one_source;
 pub mod set_change;
+pub mod thinning;
 mod waiting;
 mod writes;
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Instant,
 };
 
+use self::thinning::Thinning;
 use super::{
     cached_lists::CachedLists,
     journal::{Change, Journal, cursor::Cursor},
@@ -45,6 +48,7 @@ pub struct Feed {
     ledger: Ledger,
     store: Store,
     journal: Journal,
+    thinning: Option<Arc<dyn Thinning>>,
     /// Every event up to here is in the journal. `release` raises it to the lowest progress: after b12,
     /// with a still at 10, it is 10.
     low_mark: Rv,
@@ -84,6 +88,7 @@ impl Feed {
             ledger: Ledger::new(rules.write_wait),
             store: Store::new(start.objects),
             journal: Journal::new(start.rv, rules.journal_bytes),
+            thinning: None,
             low_mark: start.rv,
             watched_list_rv: start.newest,
 
@@ -245,7 +250,7 @@ impl Feed {
 
     /// Whether the store is a list that is not older than `oldest`.
     pub fn can_list(&self, oldest: Rv) -> bool {
-        oldest.max(self.inexact_through) <= self.low_mark
+        oldest.max(self.inexact_through) <= self.low_mark && self.thinning.is_none()
     }
 
     pub fn members(&self) -> &Members {
@@ -380,11 +385,11 @@ impl Feed {
                 self.store.remove(&object.key);
                 None
             }
-            _ => self.store.insert(object),
+            _ => self.keep(object),
         };
-        let relabelled = previous.filter(|previous| previous.labels() != event.object.labels());
+        let relabelled = previous.filter(|it| it.is_stub() || it.labels() != event.object.labels());
         let relabelled = relabelled.map(Box::new);
-        self.journal
-            .push_change(Change { event, relabelled }, waiting.arrived, now);
+        let change = self.thinned(Change { event, relabelled });
+        self.journal.push_change(change, waiting.arrived, now);
     }
 }

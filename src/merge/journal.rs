@@ -36,7 +36,7 @@ enum Kind {
 /// A released event, with what it takes to tell whether the object entered or left a selector.
 pub struct Change {
     pub event: Event,
-    /// The version before it, if that had other labels.
+    /// The version before it, if that had other labels or was not kept.
     pub relabelled: Option<Box<Object>>,
 }
 
@@ -134,14 +134,23 @@ impl Journal {
     }
 
     /// Records a set change that took effect at `rv`.
-    pub fn push_burst(&mut self, events: impl Iterator<Item = Event>, rv: Rv, now: Instant) {
-        for event in events {
-            let (own_rv, relabelled) = (event.object.rv, None);
-            self.push(Kind::Burst, own_rv, Some(Change { event, relabelled }), now);
+    pub fn push_burst(&mut self, changes: Vec<Change>, rv: Rv, now: Instant) {
+        for change in changes {
+            self.push(Kind::Burst, change.event.object.rv, Some(change), now);
         }
         self.evictions
             .push_back((now + JOURNAL_LIFETIME, self.end()));
         self.push(Kind::Marker, rv, None, now);
+    }
+
+    pub fn edit(&mut self, edit: impl Fn(&mut Change)) {
+        let mut entries = std::mem::take(&mut self.entries);
+        for entry in &mut entries {
+            *self.account(entry.kind) -= entry.weight();
+            entry.change.iter_mut().for_each(&edit);
+            *self.account(entry.kind) += entry.weight();
+        }
+        self.entries = entries;
     }
 
     pub fn next_eviction(&self) -> Option<Instant> {

@@ -21,7 +21,7 @@ mod write;
 
 pub use access::{Access, NamespaceAccess};
 pub use cached_lists::SafeStart;
-pub use feed::{Feed, one_source::Released, set_change::ChangeBlocked};
+pub use feed::{Feed, one_source::Released, set_change::ChangeBlocked, thinning::Thinning};
 pub use index::{FeedId, QueryId, ReadGeneration, ResumeIndex, lists::NamespaceStart};
 pub use journal::{
     Change,

@@ -60,6 +60,8 @@ pub enum Gone {
     HeldTooLong,
     #[error("too old resource version: it may be that of a cached list which lacked a change")]
     IncompleteList,
+    #[error("the objects could not all be read")]
+    BrokenOff,
     #[error("a task of nsmux ended unexpectedly")]
     TaskEnded,
     #[error("the API server no longer serves this encoding")]
@@ -83,6 +85,7 @@ impl Gone {
             Self::BadEvent => "bad_event",
             Self::HeldTooLong => "held_too_long",
             Self::IncompleteList => "incomplete_list",
+            Self::BrokenOff => "broken_off",
             Self::TaskEnded => "task_ended",
             Self::NotAcceptable => "not_acceptable",
         }

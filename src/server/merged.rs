@@ -131,7 +131,7 @@ pub async fn answer(
             None => list.await?,
             Some(timeout) => tokio::time::timeout(timeout, list).await.map_err(late)??,
         };
-        (stream::list(offer, reply.chunks), reply.warnings)
+        (stream::list(offer, reply.body), reply.warnings)
     };
     warnings
         .iter()

@@ -97,7 +97,7 @@ fn from_feed(
         }
         None => {
             let (offer, reply) = reads.list(&offers(head, false).ok()?, options)?;
-            Some(stream::list(offer, reply.chunks))
+            Some(stream::list(offer, reply.body))
         }
         // One object is asked for as in a watch, but only a watch may ask for its list's form.
         Some(name) if !options.watch && !asks_for_metadata_list(head) => {

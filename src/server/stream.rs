@@ -3,7 +3,7 @@
 use std::{convert::Infallible, pin::pin, time::Duration};
 
 use bytes::Bytes;
-use futures::{SinkExt, Stream, StreamExt, stream};
+use futures::{SinkExt, Stream, StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header, request::Parts};
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -33,29 +33,24 @@ const INCOMING_BYTES: usize = 4096;
 const CLOSE_WAIT: Duration = Duration::from_secs(5);
 
 /// Answers a list.
-pub fn list(offer: Offer, mut chunks: ListBody) -> Response<Body> {
-    if offer.yaml {
+pub fn list(offer: Offer, ListBody { length, chunks }: ListBody) -> Response<Body> {
+    // A list that is too large to be held stays JSON, which is YAML too.
+    let body = if offer.yaml && length.is_some() {
         let yaml = async {
-            let yaml = tokio::task::spawn_blocking(|| to_yaml(chunks)).await??;
+            let json: Vec<Bytes> = chunks.try_collect().await?;
+            let yaml = tokio::task::spawn_blocking(|| to_yaml(json.into_iter())).await??;
             Ok::<_, BoxError>(Frame::data(yaml))
         };
-        let body = boxed(StreamBody::new(stream::once(yaml)));
+        boxed(StreamBody::new(stream::once(yaml)))
+    } else {
+        boxed(StreamBody::new(chunks.map_ok(Frame::data)))
+    };
+    if offer.yaml {
         return response("application/yaml", body);
     }
-    let (length, mut unsent) = (chunks.length.into(), chunks.length);
-    // A body that merely ended could pass for a shorter list.
-    let frames = std::iter::from_fn(move || {
-        (unsent > 0).then(|| {
-            let chunk = chunks.next().ok_or("the client was cut off")?;
-            unsent = unsent.saturating_sub(chunk.len());
-            Ok::<_, BoxError>(Frame::data(chunk))
-        })
-    });
-    let body = boxed(StreamBody::new(stream::iter(frames)));
     let mut response = response(offer.encoding.content_type(false), body);
-    response
-        .headers_mut()
-        .insert(header::CONTENT_LENGTH, length);
+    let length = length.map(|length| (header::CONTENT_LENGTH, length.into()));
+    response.headers_mut().extend(length);
     response
 }
 

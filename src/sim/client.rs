@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, num::NonZeroUsize, time::Duration};
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 
 use super::{
     cluster::{Change, Id, Revision, Selector, Set, Space},
@@ -118,13 +118,7 @@ impl Request {
         }
         loop {
             let (offer, reply) = self.target.list(&offers(self.query), &options).await?;
-            let (length, body) = (
-                reply.chunks.length,
-                reply.chunks.collect::<Vec<_>>().concat(),
-            );
-            if body.len() < length {
-                return Err(Status::unavailable("the reply broke off"));
-            }
+            let body = reply.body.chunks.try_collect::<Vec<_>>().await?.concat();
             let codec = Codec::new(&self.resource, offer.encoding, false, usize::MAX);
             let page = codec.decode_list(&body).expect("a list");
             let rv = page.rv.expect("a resourceVersion").0;
@@ -170,8 +164,23 @@ impl Request {
             batches: reply.batches.boxed(),
             unread: VecDeque::new(),
         };
-        if was_refused || listing.is_some() {
+        if was_refused {
             stream.fill();
+        }
+        while listing.is_some() && !matches!(stream.unread.back(), Some(Ok(Item::Bookmark(_)))) {
+            let batch = stream
+                .batches
+                .next()
+                .await
+                .expect("the end of the snapshot");
+            stream
+                .unread
+                .extend(batch.iter().map(|frame| decode(&stream.codec, frame)));
+            if let Some(Err(End::Gone(cause @ (Gone::CacheFull | Gone::BrokenOff)))) =
+                stream.unread.back()
+            {
+                return Err(Status::unavailable(cause.to_string()));
+            }
         }
         for item in &mut stream.unread {
             *item = match (*item, &mut listing) {
@@ -311,6 +320,7 @@ fn cause(message: &str) -> Gone {
         BadEvent,
         HeldTooLong,
         IncompleteList,
+        BrokenOff,
         TaskEnded,
         NotAcceptable,
     ];

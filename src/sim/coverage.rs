@@ -101,6 +101,10 @@ impl Coverage {
             client.query.spelling != 0 || client.query.selector != Selector::Everything
         };
         let feeds = world.nsmux.cache.report().feeds;
+        self.count(
+            "schedules with a thin feed",
+            feeds.iter().any(|feed| feed.keys_only).into(),
+        );
         let has_wide = feeds
             .iter()
             .any(|feed| feed.label_selector.is_empty() && feed.field_selector.is_empty());

@@ -114,7 +114,11 @@ impl Record {
                 had(&[Trouble::SmallJournal, Trouble::SmallCache]) || to >= micros(JOURNAL_LIFETIME)
             }
             Gone::CacheFull => had(&[Trouble::SmallCache]),
-            Gone::TooOld | Gone::Idle | Gone::IncompleteList | Gone::TaskEnded => false,
+            Gone::TooOld
+            | Gone::Idle
+            | Gone::IncompleteList
+            | Gone::BrokenOff
+            | Gone::TaskEnded => false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -123,9 +123,8 @@ pub async fn read(
         Opening::List => {
             let (offer, reply) = reads.list(&offers, &options)?;
             let codec = Codec::new(&RESOURCE, offer.encoding, false, usize::MAX);
-            let list = codec
-                .decode_list(&Vec::from_iter(reply.chunks).concat())
-                .expect("a list");
+            let body: Vec<_> = reply.body.chunks.try_collect().await.ok()?;
+            let list = codec.decode_list(&body.concat()).expect("a list");
             let (objects, rv) = (list.objects.iter(), list.rv.expect("a resourceVersion").0);
             let mut record = record.lock();
             (record.objects, record.from) =

@@ -26,7 +26,7 @@ mod tests;
 mod token;
 
 pub use accept::{Offer, negotiate};
-pub use codec::{Codec, Decoded, List, ListChunks, ListDecoder, ListMeta, written};
+pub use codec::{Codec, Decoded, List, ListChunks, ListDecoder, ListMeta, ListPart, written};
 pub use encoding::{Encoding, Format, Include, MetaVersion, Shape};
 pub use frames::{Frames, LENGTH_BYTES};
 pub use options::{ListOptions, Match, Version};

@@ -8,10 +8,11 @@ use super::upstream_watch::{charge_watches, open_all};
 use crate::{
     backoff::Backoff,
     cache::{
+        memory::eviction::Claim,
         read::revision::{PATIENCE, REVISION_POLL, read_revision},
         source::{
             failure::Failure,
-            reader::OpenWatch,
+            reader::{OpenWatch, Reader},
             snapshot::{Listed, WhenBehind},
         },
         state::{context::now, feed_handle::FeedHandle, resource::ResourceCache},
@@ -68,10 +69,23 @@ async fn attempt(cache: &ResourceCache, feed: &FeedHandle) -> Result<Option<Watc
     let joining: Vec<_> = generation.members.difference(&before).cloned().collect();
     // Those who leave hand their share on, so that a full set can still swap a namespace.
     let more = charge_watches(cache, generation.members.len().saturating_sub(before.len()))?;
-    let empty = Listed::empty(reader, codec, Some(revision));
-    let joined = empty
-        .join(reader, joining.clone(), WhenBehind::Fail)
-        .await?;
+    let read = async |reader: &Reader| {
+        let empty = Listed::empty(reader, codec.clone(), Some(revision));
+        empty.join(reader, joining.clone(), WhenBehind::Fail).await
+    };
+    let joined = match read(reader).await {
+        // A watcher that needs what is left out gets a 410, and lists it as a stream.
+        Err(failure) if failure.is_out_of_room() => {
+            let thinning = cache.thin_feed(feed.id);
+            read(&Reader {
+                thinning,
+                claim: Claim::Content,
+                ..reader.clone()
+            })
+            .await?
+        }
+        joined => joined?,
+    };
     let watches = open_all(cache, query, joining, revision).await?;
     if before.is_empty() {
         // No reply has taught the feed its Table columns yet.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cache::{
-        read::{revision, upstream_list},
+        read::{oversized, revision, upstream_list},
         source::{
             failure::Failure,
             reader::Allowance,
@@ -83,19 +83,28 @@ async fn start_at(
     let watch_slots = charge_watches(cache, generation.members.len())?;
     let slot = cache.context.evictor.charge_feed(&cache.context.feeds, 1)?;
     let allowance = most_bytes.map(Allowance::new);
-    let listed = match (take_last_list(cache, query, rv), allowance) {
-        (Some(listed), Some(allowance)) => allowance.spend(listed.bytes()).map(|()| listed)?,
-        (Some(listed), None) => listed,
-        (None, allowance) => {
-            upstream_list::exact(
-                cache,
-                query,
-                generation,
-                rv,
-                WhenBehind::ReadLatest,
-                allowance,
-            )
-            .await?
+    let exact = upstream_list::exact(
+        cache,
+        query,
+        generation,
+        rv,
+        WhenBehind::ReadLatest,
+        allowance.clone(),
+    );
+    let listed = match (take_last_list(cache, query, rv), &allowance) {
+        (Some(listed), Some(allowance)) => {
+            allowance.spend(listed.bytes()).map(|()| Some(listed))?
+        }
+        (Some(listed), None) => Some(listed),
+        (None, Some(_)) => Some(exact.await?),
+        (None, None) => oversized::if_it_fits(cache, query, exact).await?,
+    };
+    let (listed, thinning) = match listed {
+        Some(listed) => (listed, None),
+        None => {
+            let thinning = cache.keep_nothing(query);
+            let keys = oversized::keys(query, generation, rv, thinning.clone()).await?;
+            (Arc::new(keys), Some(thinning))
         }
     };
     let rv = listed
@@ -109,7 +118,8 @@ async fn start_at(
     )
     .await?;
 
-    if let Some(feed) = cache.start_feed(query, generation, &listed, slot, watch_slots) {
+    if let Some(feed) = cache.start_feed(query, generation, &listed, thinning, (slot, watch_slots))
+    {
         supervisor::spawn(cache.clone(), feed, watches);
     }
     Ok(())

@@ -7,7 +7,7 @@ use tokio::{task::coop::consume_budget, time::sleep_until};
 
 use crate::{
     cache::{
-        memory::budget::Charge,
+        memory::budget::{Charge, Full},
         source::{
             failure::Failure,
             lister_watcher::ReadError,
@@ -17,7 +17,7 @@ use crate::{
         state::{feed_source::FeedSource, query::Query, resource::ResourceCache},
     },
     object::{Rv, Source},
-    wire::{Decoded, Status},
+    wire::Decoded,
 };
 
 /// A watch that outlives its timeout by this much is on a dead connection.
@@ -55,7 +55,7 @@ pub async fn open_all(
 }
 
 /// The share of --max-upstream-watches for so many sources. Unused feeds make room for it.
-pub fn charge_watches(cache: &ResourceCache, sources: usize) -> Result<Charge, Status> {
+pub fn charge_watches(cache: &ResourceCache, sources: usize) -> Result<Charge, Full> {
     let context = &cache.context;
     match cache.backing.is_stand_in {
         true => Ok(context.upstream_watches.no_charge()),

@@ -13,6 +13,19 @@ use crate::{
     wire::Status,
 };
 
+/// A limit's refusal.
+#[derive(Clone, Debug)]
+pub struct Full {
+    pub limit: Limit,
+    pub status: Status,
+}
+
+impl From<Full> for Status {
+    fn from(full: Full) -> Self {
+        full.status
+    }
+}
+
 /// A total with a limit.
 pub struct Budget {
     pub limit: Limit,
@@ -63,7 +76,7 @@ impl Budget {
         })
     }
 
-    pub fn charge(self: &Arc<Self>, amount: usize) -> Result<Charge, Status> {
+    pub fn charge(self: &Arc<Self>, amount: usize) -> Result<Charge, Full> {
         let mut charge = self.no_charge();
         charge.resize(amount)?;
         Ok(charge)
@@ -81,9 +94,12 @@ impl Budget {
     }
 
     /// Counts the refusal too.
-    pub fn refuse(&self) -> Status {
+    pub fn refuse(&self) -> Full {
         self.limit.hit();
-        Status::too_many_requests(&self.refusal)
+        Full {
+            limit: self.limit,
+            status: Status::too_many_requests(&self.refusal),
+        }
     }
 
     pub fn has_room_for(&self, amount: usize) -> bool {
@@ -134,7 +150,7 @@ impl Charge {
     }
 
     /// Shrinking always succeeds. A refusal leaves the charge as it was.
-    pub fn resize(&mut self, amount: usize) -> Result<(), Status> {
+    pub fn resize(&mut self, amount: usize) -> Result<(), Full> {
         let most = self.budget.most;
         match self.change(amount, most) {
             true => Ok(()),

@@ -9,8 +9,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::budget::{Budget, Charge};
-use crate::{telemetry::metrics::Limit, wire::Status};
+use super::budget::{Budget, Charge, Full};
+use crate::telemetry::metrics::Limit;
 
 /// A client that has taken nothing for this long has stopped reading.
 pub const STALLED: Duration = Duration::from_secs(2);
@@ -35,19 +35,36 @@ pub enum Usage {
     StalledReply,
     /// With the time since it was last used.
     UnusedFeed(Duration),
+    /// The objects of a feed that only narrower queries use, as far as they select none of them.
+    Unselected,
+    /// The objects of a watched feed, which can go on without them.
+    Content,
     Reply,
     WatchedFeed,
 }
 
-impl Usage {
-    const IN_USE: u8 = 3;
+/// What may go to make room for something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    Nothing,
+    /// What nobody would miss. This is for a list that can be streamed if it does not fit.
+    Unused,
+    /// Whatever costs no client its list or watch. This is for what has no other way.
+    Content,
+    /// This is for an event, which cannot be refused.
+    Anything,
+}
 
-    fn rank(self) -> u8 {
+impl Usage {
+    /// The least claim to which it goes, and its turn among those that do.
+    fn rank(self) -> (Claim, u8) {
         match self {
-            Self::Spare => 0,
-            Self::StalledReply => 1,
-            Self::UnusedFeed(_) => 2,
-            Self::Reply | Self::WatchedFeed => Self::IN_USE,
+            Self::Spare => (Claim::Unused, 0),
+            Self::StalledReply => (Claim::Unused, 1),
+            Self::UnusedFeed(_) => (Claim::Unused, 2),
+            Self::Unselected => (Claim::Unused, 3),
+            Self::Content => (Claim::Content, 0),
+            Self::Reply | Self::WatchedFeed => (Claim::Anything, 0),
         }
     }
 }
@@ -74,18 +91,18 @@ impl Evictor {
         holders.push(Arc::downgrade(holder) as Weak<dyn Holder>);
     }
 
-    /// For a read, which may fill the cache up to `ceiling`. Nothing in use goes for it, but it
-    /// waits until each reply under way could have shown that it is stalled.
-    pub async fn admit(&self, amount: usize, ceiling: usize) -> Result<(), Status> {
+    /// For a read, which may fill the cache up to `ceiling`. It waits until each reply under way
+    /// could have shown that it is stalled.
+    pub async fn admit(&self, amount: usize, ceiling: usize, claim: Claim) -> Result<(), Full> {
         let fits = || self.bytes.used().saturating_add(amount) <= ceiling;
         let mut deadline = None;
         while amount > 0 && !fits() {
-            let may_stall = (self.evict_unused(fits).iter()).any(|it| it.usage == Usage::Reply);
+            let may_stall = (self.evict_for(claim, fits).iter()).any(|it| it.usage == Usage::Reply);
             if fits() {
                 break;
             }
             let deadline = *deadline.get_or_insert(Instant::now() + STALLED + STALLED / 2);
-            if Instant::now() >= deadline || !may_stall {
+            if Instant::now() >= deadline || !may_stall || claim == Claim::Nothing {
                 return Err(self.bytes.refuse());
             }
             sleep(POLL).await;
@@ -94,10 +111,10 @@ impl Evictor {
     }
 
     /// For memory that is allocated already, and can be given up at once.
-    pub fn resize(&self, charge: &mut Charge, amount: usize) -> Result<(), Status> {
+    pub fn resize(&self, charge: &mut Charge, amount: usize, claim: Claim) -> Result<(), Full> {
         let more = amount.saturating_sub(charge.amount());
         if !self.bytes.has_room_for(more) {
-            self.evict_unused(|| self.bytes.has_room_for(more));
+            self.evict_for(claim, || self.bytes.has_room_for(more));
         }
         charge.resize(amount)
     }
@@ -108,7 +125,9 @@ impl Evictor {
         if fits() {
             return;
         }
-        let in_use = self.evict_unused(fits);
+        // A feed that has given up its objects is smaller than it was, so they are weighed again.
+        self.evict_for(Claim::Content, fits);
+        let in_use = self.evict_for(Claim::Content, fits);
         // A holding whose objects live on in another must not take all the smaller ones along.
         let mut excess = self.bytes.used().saturating_sub(self.bytes.most());
         for holding in in_use {
@@ -121,7 +140,7 @@ impl Evictor {
     }
 
     /// For a limit that only feeds count towards. The longest unused go first.
-    pub fn charge_feed(&self, budget: &Arc<Budget>, amount: usize) -> Result<Charge, Status> {
+    pub fn charge_feed(&self, budget: &Arc<Budget>, amount: usize) -> Result<Charge, Full> {
         if !budget.has_room_for(amount) && amount <= budget.most() {
             let mut unused: Vec<_> = (self.holdings().into_iter())
                 .filter_map(|holding| match holding.usage {
@@ -139,11 +158,11 @@ impl Evictor {
         budget.charge(amount)
     }
 
-    /// Gives what is in use, the largest first.
-    fn evict_unused(&self, fits: impl Fn() -> bool) -> Vec<Holding> {
+    /// Gives what the claim does not reach, the largest first.
+    fn evict_for(&self, claim: Claim, fits: impl Fn() -> bool) -> Vec<Holding> {
         let mut holdings = self.holdings();
         holdings.sort_by_key(|holding| (holding.usage.rank(), Reverse(holding.bytes)));
-        let unused = holdings.partition_point(|holding| holding.usage.rank() < Usage::IN_USE);
+        let unused = holdings.partition_point(|holding| holding.usage.rank().0 <= claim);
         (holdings.drain(..unused))
             .take_while(|_| !fits())
             .for_each(|holding| evict(holding, Limit::CacheBytes));

@@ -10,19 +10,20 @@ use super::{
 };
 use crate::{
     cache::{
-        source::{failure::Failure, lister_watcher::At, paging::PageSize, snapshot::Listed},
+        source::{failure::Failure, lister_watcher::At, paging::PageSize, snapshot::Extent},
         state::{
             query::{Fresh, Query},
             resource::ResourceCache,
         },
     },
-    object::{Rv, Snapshot},
+    object::Rv,
 };
 
 /// A fresh snapshot that is not older than `oldest`, recorded as handed out. The flag tells
 /// whether a watch from it will be accepted, which is so unless the cluster stands still.
 ///
-/// With `page`, it is only the first page if upstream allows that.
+/// With `page`, it is only the first page if upstream allows that. Of a list that does not fit into
+/// the cache, it is only the first portion.
 pub async fn list(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
@@ -69,7 +70,7 @@ async fn read_shared(
     let read_alone = || upstream_list::latest(cache, query, page);
     let wider = cache
         .feed_of(query)
-        .filter(|feed| feed.query.id != query.id);
+        .filter(|feed| feed.query.id != query.id && !feed.query.is_large() && !cache.is_thin(feed));
     let Some((narrowing, feed)) = wider.and_then(|feed| Some((feed.narrowing(query)?, feed)))
     else {
         return read_alone().await;
@@ -79,27 +80,12 @@ async fn read_shared(
     {
         return read_alone().await;
     }
-    let Ok(wide) = upstream_list::latest(cache, &feed.query, None).await else {
+    let wide = upstream_list::latest(cache, &feed.query, None).await.ok();
+    let Some(wide) = wide.filter(|wide| wide.listed.extent == Extent::Whole) else {
         return read_alone().await;
     };
     cache.compare_with_feed(&feed.query, &wide);
-    let Listed {
-        snapshot,
-        codec,
-        versioning,
-        was_behind,
-        ..
-    } = &*wide.listed;
-    let objects = snapshot.objects.iter().filter(|it| narrowing.selects(it));
-    let listed = Listed {
-        snapshot: Snapshot {
-            objects: objects.cloned().collect(),
-            ..*snapshot
-        },
-        versioning: *versioning,
-        was_behind: *was_behind,
-        ..Listed::empty(&query.reader, codec.clone(), None)
-    };
+    let listed = wide.listed.part(&query.reader, |it| narrowing.selects(it));
     Ok(Fresh {
         listed: narrowing.cut_list(listed, Some(&cache.context.evictor))?,
         ..wide

@@ -4,9 +4,10 @@ use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
-use super::revision;
+use super::{oversized, revision};
 use crate::{
     cache::{
+        memory::eviction::Claim,
         source::{
             failure::Failure,
             lister_watcher::At,
@@ -36,7 +37,8 @@ pub async fn latest(
     reads.run(Box::pin(read_latest(cache, query, page))).await
 }
 
-/// The snapshot at exactly `rv`, as far as the kind can be listed so.
+/// The snapshot at exactly `rv`, as far as the kind can be listed so. One with an `allowance` is
+/// for a feed that nobody has asked for, and takes only free room.
 pub async fn exact(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
@@ -50,6 +52,11 @@ pub async fn exact(
         revision::any_first_page(query, generation, At::NotOlderThan(rv)).await?;
     }
     let reader = &Reader {
+        claim: if allowance.is_some() {
+            Claim::Nothing
+        } else {
+            Claim::Unused
+        },
         allowance,
         ..reader_for_now(cache, query)
     };
@@ -62,7 +69,7 @@ pub async fn exact(
 }
 
 /// The page at exactly `rv` that follows `token`, or the first. If it cannot be read alone, or
-/// there is no `size`, the whole list.
+/// there is no `size`, the whole list. If that does not fit, a portion.
 pub async fn exact_page(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
@@ -80,13 +87,22 @@ pub async fn exact_page(
             None => first.read().await,
         }
     };
-    match read.await {
-        Ok(listed) => Ok(share(query, listed)),
-        Err(PageError::Failed(failure)) => Err(failure),
-        Err(PageError::Unpageable) => {
-            exact(cache, query, generation, rv, WhenBehind::Fail, None).await
+    let page_or_whole = async {
+        match read.await {
+            Ok(listed) => Ok(share(query, listed)),
+            Err(PageError::Failed(failure)) => Err(failure),
+            Err(PageError::Unpageable) => {
+                exact(cache, query, generation, rv, WhenBehind::Fail, None).await
+            }
         }
+    };
+    if let Some(listed) = oversized::if_it_fits(cache, query, page_or_whole).await? {
+        return Ok(listed);
     }
+    let limit = size.map_or(usize::MAX, |size| size.limit);
+    oversized::portion(query, generation, (rv, token), limit)
+        .await
+        .map(Arc::new)
 }
 
 /// For one request's reads. They queue behind earlier ones, and keep no second copy of an object
@@ -120,28 +136,31 @@ fn share(query: &Query, listed: Listed) -> Arc<Listed> {
 async fn read_latest(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
-    mut page: Option<PageSize>,
+    page: Option<PageSize>,
 ) -> Result<Fresh, Failure> {
     *query.last_list.lock() = None;
     let (began, mut retries) = (now(), 0..2);
     let reader = reader_for_now(cache, query);
     loop {
         let generation = revision::generation(cache, query).await?;
-        let listed = match (cache.first_source(&generation), page) {
-            (Some(first), Some(size)) => {
-                match page_latest(cache, &reader, &generation, first, size).await {
-                    Ok(listed) => Ok(listed),
-                    Err(PageError::Failed(failure)) if failure.status.code != 504 => Err(failure),
-                    // Only a whole list can do without the watch cache, if that lags.
-                    Err(_) => {
-                        page = None;
-                        continue;
-                    }
-                }
+        let listed = match oversized::if_it_fits(
+            cache,
+            query,
+            page_or_whole(cache, query, &reader, &generation, page),
+        )
+        .await
+        .transpose()
+        {
+            Some(listed) => listed,
+            None => {
+                oversized::latest(
+                    cache,
+                    query,
+                    &generation,
+                    page.map_or(usize::MAX, |it| it.limit),
+                )
+                .await
             }
-            (Some(first), None) => join_latest(cache, &reader, &generation, first).await,
-            (None, _) => (revision::read_revision(cache, query, &generation).await)
-                .map(|(revision, codec)| Listed::empty(&reader, codec, revision)),
         };
         match listed {
             // The revision was compacted between the first source and a later one.
@@ -159,6 +178,28 @@ async fn read_latest(
             }
         }
     }
+}
+
+async fn page_or_whole(
+    cache: &ResourceCache,
+    query: &Query,
+    reader: &Reader,
+    generation: &ReadGeneration,
+    page: Option<PageSize>,
+) -> Result<Listed, Failure> {
+    let Some(first) = cache.first_source(generation) else {
+        let (revision, codec) = revision::read_revision(cache, query, generation).await?;
+        return Ok(Listed::empty(reader, codec, revision));
+    };
+    if let Some(size) = page {
+        match page_latest(cache, reader, generation, first, size).await {
+            Ok(listed) => return Ok(listed),
+            Err(PageError::Failed(failure)) if failure.status.code != 504 => return Err(failure),
+            // Only a whole list can do without the watch cache, if that lags.
+            Err(_) => {}
+        }
+    }
+    join_latest(cache, reader, generation, first).await
 }
 
 /// Only the first source's read pays for consistency. The others follow at its revision.

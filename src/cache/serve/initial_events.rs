@@ -3,11 +3,18 @@
 use std::{sync::Arc, vec};
 
 use bytes::Bytes;
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 
 use crate::{
     cache::{
         memory::{eviction::Evictor, outgoing::Outgoing},
-        source::snapshot::Listed,
+        source::{
+            failure::Failure,
+            snapshot::{Extent, Listed},
+        },
     },
     merge::Gone,
     object::{EventType, Object, sort_for_events},
@@ -16,7 +23,8 @@ use crate::{
 /// What has piled up goes out in writes of about this size.
 pub const BATCH_BYTES: usize = 128 * 1024;
 
-pub struct InitialEvents(Arc<Outgoing<Unsent>>);
+/// Each item is whole frames. After an error, the watch must end.
+pub type InitialEvents = BoxStream<'static, Result<Vec<Bytes>, Gone>>;
 
 struct Unsent {
     objects: vec::IntoIter<Object>,
@@ -25,30 +33,64 @@ struct Unsent {
     listed: Arc<Listed>,
 }
 
-impl InitialEvents {
-    pub fn new(evictor: &Evictor, listed: Arc<Listed>, bookmark: Option<bool>) -> Self {
+pub fn whole(evictor: &Evictor, listed: Arc<Listed>, bookmark: Option<bool>) -> InitialEvents {
+    let mut objects = listed.snapshot.objects.clone();
+    sort_for_events(&mut objects);
+    send(evictor, objects, listed, bookmark)
+}
+
+/// These cannot be sorted, so no watch may be accepted from below their revision. Only an object
+/// at that very revision has to wait for the end.
+pub fn streamed(
+    evictor: Arc<Evictor>,
+    portions: impl Stream<Item = Result<Arc<Listed>, Failure>> + Send + 'static,
+    bookmark: Option<bool>,
+) -> InitialEvents {
+    let mut newest = Vec::new();
+    let parts = portions.map(move |listed| {
+        let listed = listed.map_err(|failure| {
+            tracing::warn!("breaking off a client's streaming list: {}", failure.status);
+            Gone::BrokenOff
+        })?;
         let mut objects = listed.snapshot.objects.clone();
-        sort_for_events(&mut objects);
-        let bytes = listed.bytes();
-        let unsent = Unsent {
+        newest.extend(objects.extract_if(.., |object| object.rv >= listed.snapshot.rv));
+        let is_last = !matches!(listed.extent, Extent::Page(Some(_)));
+        if is_last {
+            objects.append(&mut newest);
+        }
+        Ok::<_, Gone>(send(
+            &evictor,
+            objects,
+            listed,
+            bookmark.filter(|_| is_last),
+        ))
+    });
+    parts.try_flatten().boxed()
+}
+
+fn send(
+    evictor: &Evictor,
+    objects: Vec<Object>,
+    listed: Arc<Listed>,
+    bookmark: Option<bool>,
+) -> InitialEvents {
+    let bytes = listed.bytes();
+    let unsent = Outgoing::new(
+        evictor,
+        Unsent {
             objects: objects.into_iter(),
             bookmark,
             listed,
-        };
-        Self(Outgoing::new(evictor, unsent, bytes))
-    }
-}
-
-impl Iterator for InitialEvents {
-    /// After an error, the watch must end.
-    type Item = Result<Vec<Bytes>, Gone>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0
+        },
+        bytes,
+    );
+    let next = move || {
+        unsent
             .read(Unsent::next_batch)
             .ok_or(Gone::CacheFull)
             .transpose()
-    }
+    };
+    stream::iter(std::iter::from_fn(next)).boxed()
 }
 
 impl Unsent {

@@ -2,13 +2,12 @@
 
 use std::{num::NonZeroUsize, sync::Arc};
 
-use bytes::Bytes;
+use super::list_body::{self, ListBody};
 
 use crate::{
     cache::{
         feed::sharing,
-        memory::outgoing::Outgoing,
-        read::{fresh, revision, upstream_list},
+        read::{fresh, oversized, revision, upstream_list},
         source::{
             failure::Failure,
             paging::PageSize,
@@ -23,40 +22,13 @@ use crate::{
         },
     },
     merge::ReadGeneration,
-    object::{Object, Rv},
-    wire::{ContinueToken, ListChunks, ListMeta, ListOptions, Status, Version},
+    object::Rv,
+    wire::{ContinueToken, Format, ListMeta, ListOptions, Status, Version},
 };
 
 pub struct ListReply {
-    pub chunks: ListBody,
+    pub body: ListBody,
     pub warnings: Vec<String>,
-}
-
-/// A list's body in chunks. It ends short of `length` if the client is cut off.
-pub struct ListBody {
-    pub length: usize,
-    chunks: Arc<Outgoing<ListChunks<Page>>>,
-}
-
-impl Iterator for ListBody {
-    type Item = Bytes;
-
-    fn next(&mut self) -> Option<Bytes> {
-        self.chunks.read(Iterator::next)?
-    }
-}
-
-/// The objects of a snapshot from one index on.
-struct Page {
-    listed: Arc<Listed>,
-    start: usize,
-}
-
-impl AsRef<[Object]> for Page {
-    fn as_ref(&self) -> &[Object] {
-        let objects = &self.listed.snapshot.objects;
-        objects.get(self.start..).unwrap_or_default()
-    }
 }
 
 pub async fn list(
@@ -71,33 +43,82 @@ pub async fn list(
         sharing::share(cache, query, Rv::MAX).await;
     }
     let (listed, generation) = match decide(cache, query, need).await? {
-        Step::Memory(mut place) => {
-            let listed = hand_out(cache, &mut place)?.ok_or_else(fresh::unsteady)?;
-            return Ok(unpaged(cache, listed, cache.warnings(Some(place.feed.id))));
-        }
+        Step::Memory(mut place) => match hand_out(cache, &mut place) {
+            Ok(Some(listed)) => {
+                return Ok(unpaged(cache, listed, cache.warnings(Some(place.feed.id))));
+            }
+            // There is no room for the list's index, or for the metadata that is cut from its objects.
+            _ => {
+                list_fresh(
+                    cache,
+                    query,
+                    options,
+                    options.resource_version.or_zero(),
+                    false,
+                )
+                .await?
+            }
+        },
         Step::Expired(_) => {
             return Err(Status::expired("too old resource version: no watch can follow a list at it; list again without one").into());
         }
-        Step::Fresh(oldest) => {
-            let is_paged =
-                token.is_none() && !wants_feed && options.resource_version != Version::Any;
-            let page = page_size(cache, options).filter(|_| is_paged);
-            let (fresh, watchable) = fresh::list(cache, query, oldest, page).await?;
-            if watchable && wants_feed {
-                start_caching(cache, query, &fresh).await;
-            }
-            if options.resource_version == Version::Any && token.is_none() {
-                return Ok(unpaged(cache, fresh.listed, cache.warnings(None)));
-            }
-            (fresh.listed, fresh.generation)
-        }
+        Step::Fresh(oldest) => list_fresh(cache, query, options, oldest, wants_feed).await?,
         Step::Exact(rv) => list_at(cache, query, rv, options).await?,
     };
     let members = cache.fingerprint(&generation);
     if token.is_some_and(|token| token.members != members) {
         return Err(set_changed());
     }
+    if options.limit.is_none() && listed.next_page(members).is_some() {
+        return streamed(cache, query, &generation, listed, token).await;
+    }
     Ok(page(cache, listed, members, token))
+}
+
+async fn list_fresh(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    options: &ListOptions,
+    oldest: Rv,
+    wants_feed: bool,
+) -> Result<(Arc<Listed>, ReadGeneration), Failure> {
+    let token = options.continue_token.as_ref();
+    let is_paged = token.is_none() && !wants_feed && options.resource_version != Version::Any;
+    let page = page_size(cache, options).filter(|_| is_paged);
+    let (fresh, watchable) = fresh::list(cache, query, oldest, page).await?;
+    match (&fresh.listed.extent, token) {
+        (Extent::Whole, _) if watchable && wants_feed => start_caching(cache, query, &fresh).await,
+        // That was the list's first portion, and the client is further on.
+        (Extent::Page(_), Some(_)) => {
+            let rv = fresh.listed.snapshot.rv;
+            drop(fresh);
+            return list_at(cache, query, rv, options).await;
+        }
+        _ => {}
+    }
+    Ok((fresh.listed, fresh.generation))
+}
+
+/// Sends `first`, which follows `token`, and reads the rest of the list while the client takes it.
+async fn streamed(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    generation: &ReadGeneration,
+    mut first: Arc<Listed>,
+    token: Option<&ContinueToken>,
+) -> Result<ListReply, Failure> {
+    let (rv, mut items_len) = (first.snapshot.rv, None);
+    // Protobuf tells a list's length first, and only reading it through can tell that.
+    if first.codec.encoding().format == Format::Protobuf {
+        items_len =
+            Some(list_body::items_len(oversized::portions(cache, query, generation, first)).await?);
+        first = Arc::new(oversized::portion(query, generation, (rv, token), usize::MAX).await?);
+    }
+    let portions = oversized::portions(cache, query, generation, first);
+    Ok(ListReply {
+        body: ListBody::streamed(cache.context.evictor.clone(), portions, items_len),
+        warnings: cache.warnings(None),
+    })
 }
 
 /// Plans until there is no more to wait for.
@@ -199,12 +220,7 @@ async fn list_at(
 }
 
 pub fn unpaged(cache: &ResourceCache, listed: Arc<Listed>, warnings: Vec<String>) -> ListReply {
-    reply(
-        cache,
-        Page { listed, start: 0 },
-        ListMeta::default(),
-        warnings,
-    )
+    reply(cache, listed, 0, None, warnings)
 }
 
 /// A list that could not be read a page at a time comes whole, as the API allows.
@@ -214,41 +230,31 @@ fn page(
     members: u64,
     token: Option<&ContinueToken>,
 ) -> ListReply {
-    let (objects, mut meta) = (&listed.snapshot.objects, ListMeta::default());
-    if let (Extent::Page(Some(resume)), Some(last)) = (&listed.extent, objects.last()) {
-        meta.remaining = resume.remaining;
-        meta.continue_token = Some(ContinueToken {
-            rv: listed.rv(),
-            after: last.key.clone(),
-            members,
-            resume: Some(resume.clone()),
-        });
-    }
+    let (objects, next) = (&listed.snapshot.objects, listed.next_page(members));
     let start = match (&listed.extent, token) {
         (Extent::Whole, Some(token)) => objects.partition_point(|it| it.key <= token.after),
         _ => 0,
     };
-    reply(cache, Page { listed, start }, meta, cache.warnings(None))
+    reply(cache, listed, start, next, cache.warnings(None))
 }
 
 fn reply(
     cache: &ResourceCache,
-    page: Page,
-    meta: ListMeta,
+    listed: Arc<Listed>,
+    start: usize,
+    next: Option<ContinueToken>,
     mut warnings: Vec<String>,
 ) -> ListReply {
     let meta = ListMeta {
-        rv: page.listed.rv(),
-        ..meta
+        rv: listed.rv(),
+        remaining: next.as_ref().and_then(|it| it.resume.as_ref()?.remaining),
+        continue_token: next,
     };
-    if page.listed.was_behind && page.listed.versioning != Versioning::Exact {
+    if listed.was_behind && listed.versioning != Versioning::Exact {
         warnings.push("the API server's watch cache lags, so this list may show changes above its resourceVersion".into());
     }
-    let chunks = page.listed.codec.clone().list(meta, page);
-    let length = chunks.byte_len();
-    let chunks = Outgoing::new(&cache.context.evictor, chunks, length);
     ListReply {
-        chunks: ListBody { length, chunks },
+        body: ListBody::whole(&cache.context.evictor, listed, start, meta),
         warnings,
     }
 }

@@ -3,6 +3,7 @@
 pub mod alarm;
 pub mod initial_events;
 pub mod list;
+pub mod list_body;
 pub mod namespace_watcher;
 pub mod one_namespace;
 pub mod target;

@@ -4,7 +4,7 @@
 use std::{collections::HashSet, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
@@ -106,6 +106,8 @@ impl NamespaceWatcher {
         // A set change holds events back, and then makes some up.
         if feed.is_paused() || !Arc::ptr_eq(feed.members(), &self.members) {
             return Err(Gone::SetChanged);
+        } else if feed.thinning().is_some() {
+            return Err(Gone::CacheFull);
         }
         let mut viewer = InNamespace {
             namespace: &self.namespace,
@@ -154,13 +156,15 @@ impl Viewer for InNamespace<'_> {
 
 impl Watching {
     async fn next_batch(&mut self) -> Option<Vec<Bytes>> {
-        match self.watcher.initial.as_mut().and_then(Iterator::next) {
-            Some(Ok(batch)) => return Some(batch),
-            Some(Err(cause)) => {
-                (self.watcher.initial, self.stage) = (None, Stage::Finished);
-                return Some(vec![expired(&self.watcher.reader.spec.codec, cause)]);
+        if let Some(initial) = &mut self.watcher.initial {
+            match initial.next().await {
+                Some(Ok(batch)) => return Some(batch),
+                Some(Err(cause)) => {
+                    (self.watcher.initial, self.stage) = (None, Stage::Finished);
+                    return Some(vec![expired(&self.watcher.reader.spec.codec, cause)]);
+                }
+                None => self.watcher.initial = None,
             }
-            None => self.watcher.initial = None,
         }
         let shutdown = self.watcher.cache.context.shutdown.clone();
         let mut batch = Vec::new();

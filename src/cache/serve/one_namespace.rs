@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::Stream;
 
 use super::{
-    initial_events::InitialEvents,
+    initial_events,
     list::{self, ListReply},
     namespace_watcher::NamespaceWatcher,
 };
@@ -92,7 +92,7 @@ impl OneNamespace {
                 namespace: Source::Namespace(self.namespace.clone()),
                 members: found.feed.members().clone(),
                 member: found.member.clone(),
-                initial: listed.map(|listed| InitialEvents::new(evictor, listed, end)),
+                initial: listed.map(|listed| initial_events::whole(evictor, listed, end)),
                 cursor: found.feed.cursor_above(found.member, from, self.may_hold)?,
                 feed: found.handle.clone(),
                 narrowing: found.narrowing,

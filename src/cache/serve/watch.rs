@@ -13,14 +13,15 @@ use futures::{
 use tokio::time::timeout_at;
 
 use super::{
+    initial_events,
     list::{decide, hand_out},
     watcher::{Admitted, Watcher, expired},
 };
 use crate::{
     cache::{
         feed::sharing,
-        read::{fresh, revision},
-        source::failure::Failure,
+        read::{fresh, oversized, revision},
+        source::{failure::Failure, snapshot::Extent},
         state::{
             admission::{Place, Step},
             context::now,
@@ -50,7 +51,7 @@ pub async fn watch(
     let slot = cache.context.watchers.charge(1)?;
     let admitted = match Need::of(options) {
         Need::Changes(from) => resume(cache, &query, from).await?,
-        need => Ok(begin_with_state(cache, &query, need).await?),
+        need => Ok(begin_with_state(cache, &query, need, options).await?),
     };
     Ok(match admitted {
         // Clients agree on starting again only if the 410 comes inside a stream.
@@ -104,21 +105,37 @@ async fn resume(
             cache.refuse_below(query, from.next());
         }
     }
-    Ok(admitted.map(|place| Admitted { place, state: None }))
+    Ok(admitted.map(|place| Admitted {
+        place,
+        initial: None,
+    }))
 }
 
 async fn begin_with_state(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
     need: Need,
+    options: &ListOptions,
 ) -> Result<Admitted, Failure> {
+    let (evictor, marked) = (&cache.context.evictor, options.wants_end_bookmark());
+    let bookmark =
+        (marked || (options.allow_bookmarks && cache.backing.is_stand_in)).then_some(marked);
+    let admit = |place, initial| Admitted {
+        place,
+        initial: Some(initial).filter(|_| options.wants_initial_events()),
+    };
     sharing::share(cache, query, Rv::MAX).await;
     for _ in 0..TRIES {
         let oldest = match decide(cache, query, need).await? {
-            Step::Memory(mut place) => {
-                let state = hand_out(cache, &mut place)?;
-                return Ok(Admitted { place, state });
-            }
+            Step::Memory(mut place) => match hand_out(cache, &mut place) {
+                Ok(Some(listed)) => {
+                    return Ok(admit(
+                        place,
+                        initial_events::whole(evictor, listed, bookmark),
+                    ));
+                }
+                _ => options.resource_version.or_zero(),
+            },
             Step::Fresh(oldest) => oldest,
             Step::Exact(_) | Step::Expired(_) => break,
         };
@@ -147,10 +164,19 @@ async fn begin_with_state(
             join_feed(cache, query, Need::ChangesAfterSnapshot { rv, newest }).await?
         {
             cache.compare_with_feed(query, &fresh);
-            return Ok(Admitted {
-                state: Some(fresh.listed),
+            if fresh.listed.extent == Extent::Whole {
+                return Ok(admit(
+                    place,
+                    initial_events::whole(evictor, fresh.listed, bookmark),
+                ));
+            } else if options.wants_initial_events() {
+                cache.refuse_below(query, rv);
+            }
+            let portions = oversized::portions(cache, query, &fresh.generation, fresh.listed);
+            return Ok(admit(
                 place,
-            });
+                initial_events::streamed(evictor.clone(), portions, bookmark),
+            ));
         }
     }
     // Not a 410, which client-go would retry with no pause.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use tokio::time::Instant;
 
 use super::{
@@ -18,7 +18,6 @@ use super::{
 use crate::{
     cache::{
         memory::budget::Charge,
-        source::snapshot::Listed,
         state::{
             admission::Place, feed_handle::FeedHandle, narrowing::Narrowing, notifier::Listener,
             query::QueryGuard, resource::ResourceCache,
@@ -35,8 +34,8 @@ const BOOKMARK_PERIOD: Duration = Duration::from_secs(30);
 /// Where a watch starts.
 pub struct Admitted {
     pub place: Box<Place>,
-    /// The state that the cursor follows, unless the client has it.
-    pub state: Option<Arc<Listed>>,
+    /// The state that the cursor follows, if the client is to be sent it.
+    pub initial: Option<InitialEvents>,
 }
 
 pub struct Watcher {
@@ -66,7 +65,11 @@ impl Stream for Watcher {
             if self.caught_up && self.news.poll_notified(cx).is_pending() {
                 ready!(self.alarm.poll(cx));
             }
-            let mut batch = match self.initial.as_mut().and_then(Iterator::next) {
+            let initial = match &mut self.initial {
+                Some(initial) => ready!(initial.poll_next_unpin(cx)),
+                None => None,
+            };
+            let mut batch = match initial {
                 Some(Ok(batch)) => batch,
                 Some(Err(cause)) => {
                     self.finished = true;
@@ -88,7 +91,7 @@ impl Stream for Watcher {
 impl Watcher {
     pub fn new(
         cache: Arc<ResourceCache>,
-        Admitted { place, state }: Admitted,
+        Admitted { place, initial }: Admitted,
         options: &ListOptions,
         query: QueryGuard,
         slot: Charge,
@@ -99,13 +102,6 @@ impl Watcher {
             cursor,
             ..
         } = *place;
-        let marked = options.wants_end_bookmark();
-        let bookmark = marked || (options.allow_bookmarks && cache.backing.is_stand_in);
-        let initial = state
-            .filter(|_| options.wants_initial_events())
-            .map(|listed| {
-                InitialEvents::new(&cache.context.evictor, listed, bookmark.then_some(marked))
-            });
         let deadline = options.timeout.map(|timeout| Instant::now() + timeout);
 
         Self {
@@ -222,6 +218,8 @@ impl Viewer for Option<&Narrowing> {
     fn frame(&mut self, change: &Change) -> Result<Option<Bytes>, Gone> {
         match self {
             Some(narrowing) => narrowing.frame(change),
+            // A thin feed no longer has it.
+            None if change.event.frame.is_empty() => Err(Gone::CacheFull),
             None => Ok(Some(change.event.frame.clone())),
         }
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::lister_watcher::ReadError;
 use crate::{
+    cache::memory::budget::Full,
     object::Source,
     telemetry::metrics::{Limit, METRICS},
     wire::{DecodeError, Details, Resource, Status},
@@ -14,6 +15,8 @@ pub struct Failure {
     pub status: Status,
     /// The source that answered 403, if one did.
     pub forbidden: Option<Box<Source>>,
+    /// The limit of nsmux that was reached, if one was.
+    pub limit: Option<Limit>,
 }
 
 impl From<Status> for Failure {
@@ -21,6 +24,16 @@ impl From<Status> for Failure {
         Self {
             status,
             forbidden: None,
+            limit: None,
+        }
+    }
+}
+
+impl From<Full> for Failure {
+    fn from(Full { limit, status }: Full) -> Self {
+        Self {
+            limit: Some(limit),
+            ..status.into()
         }
     }
 }
@@ -30,7 +43,7 @@ impl Failure {
     pub fn of_read(verb: &str, resource: &Resource, source: &Source, error: ReadError) -> Self {
         let bad_gateway = Status::bad_gateway;
         let (kind, mut status) = match error {
-            ReadError::OverBudget(status) => return status.into(),
+            ReadError::OverBudget(full) => return full.into(),
             ReadError::Lost(status) => ("connection", status),
             ReadError::Unreadable(error) => {
                 if matches!(error, DecodeError::TooLarge { .. }) {
@@ -93,7 +106,7 @@ impl Failure {
         status.message = format!("nsmux cannot {verb} {resource}{place}: {}", status.message);
         Self {
             forbidden: (status.code == 403).then(|| source.clone().into()),
-            status,
+            ..status.into()
         }
     }
 
@@ -109,6 +122,10 @@ impl Failure {
     pub fn unwatchable(resource: &Resource) -> Self {
         let message = format!("nsmux cannot watch {resource}: its lists have no resourceVersion");
         Status::method_not_allowed(message).into()
+    }
+
+    pub fn is_out_of_room(&self) -> bool {
+        matches!(self.limit, Some(Limit::CacheBytes))
     }
 
     pub fn is_expired(&self) -> bool {

@@ -8,6 +8,7 @@ use futures::{
 use tokio::time::Instant;
 
 use crate::{
+    cache::memory::budget::Full,
     object::{Object, Rv, Source},
     wire::{Codec, DecodeError, Decoded, Encoding, List, Resource, Status},
 };
@@ -54,7 +55,7 @@ pub enum ReadError {
     /// Asking again would only bring the same bytes.
     Unreadable(DecodeError),
     /// The reply does not fit into the cache.
-    OverBudget(Status),
+    OverBudget(Full),
 }
 
 pub type Events = BoxStream<'static, Result<Decoded, ReadError>>;

@@ -4,5 +4,6 @@ pub mod api_server;
 pub mod failure;
 pub mod lister_watcher;
 pub mod paging;
+pub mod portion;
 pub mod reader;
 pub mod snapshot;

@@ -18,8 +18,13 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
-    cache::memory::{budget::Budget, eviction::Evictor},
+    cache::memory::{
+        budget::{Budget, Full},
+        eviction::{Claim, Evictor},
+    },
+    merge::Thinning,
     object::{Event, EventType, Object, Rv, Source},
+    telemetry::metrics::Limit,
     wire::{Codec, DecodeError, Decoded, Encoding, FieldSelector, LabelSelector, List, Status},
 };
 
@@ -46,9 +51,12 @@ pub struct Reader {
     pub selectors: Option<Arc<(LabelSelector, FieldSelector)>>,
     pub find_copy: Option<FindCopy>,
     pub allowance: Option<Allowance>,
+    pub claim: Claim,
+    /// Set if only some objects are kept whole.
+    pub thinning: Option<Arc<dyn Thinning>>,
 }
 
-/// For a list that nobody has asked for: the most that it may take, and only of free room.
+/// The most that some reads may take together.
 #[derive(Clone)]
 pub struct Allowance {
     most: usize,
@@ -61,11 +69,14 @@ impl Allowance {
         Self { most, spent }
     }
 
-    pub fn spend(&self, bytes: usize) -> Result<(), Status> {
+    pub fn spend(&self, bytes: usize) -> Result<(), Full> {
         let most = self.most;
         if self.spent.fetch_add(bytes, Ordering::Relaxed) + bytes > most {
             let message = format!("all objects together take more than {most} bytes");
-            return Err(Status::too_many_requests(message));
+            return Err(Full {
+                limit: Limit::CacheBytes,
+                status: Status::too_many_requests(message),
+            });
         }
         Ok(())
     }
@@ -141,7 +152,12 @@ impl Reader {
         limit: Option<usize>,
     ) -> Result<List, Failure> {
         let most = self.evictor.bytes.most();
-        self.read(source, at, limit, most - most / 16).await
+        let reserve = if self.claim < Claim::Content {
+            most / 16
+        } else {
+            0
+        };
+        self.read(source, at, limit, most - reserve).await
     }
 
     /// For a revision or a proof, which a feed needs to go on and nobody keeps.
@@ -151,8 +167,11 @@ impl Reader {
         at: At<'_>,
         limit: Option<usize>,
     ) -> Result<List, Failure> {
-        self.read(source, at, limit, self.evictor.bytes.most())
-            .await
+        let urgent = Self {
+            claim: Claim::Content,
+            ..self.clone()
+        };
+        urgent.page(source, at, limit).await
     }
 
     /// The same for a caller that needs only names and resourceVersions.
@@ -162,16 +181,20 @@ impl Reader {
         at: At<'_>,
         limit: usize,
     ) -> Result<List, Failure> {
-        let mut metadata = self.clone();
-        metadata.spec.codec =
-            Codec::new(&self.spec.resource, Encoding::METADATA, false, usize::MAX);
-        match metadata.first_page(source, at, Some(limit)).await {
+        match self.of_metadata().first_page(source, at, Some(limit)).await {
             // Not every aggregated server can leave the content out.
             Err(failure) if matches!(failure.status.code, 406 | 502) => {
                 self.first_page(source, at, Some(limit)).await
             }
             list => list,
         }
+    }
+
+    pub fn of_metadata(&self) -> Self {
+        let mut metadata = self.clone();
+        metadata.spec.codec =
+            Codec::new(&self.spec.resource, Encoding::METADATA, false, usize::MAX);
+        metadata
     }
 
     async fn read(
@@ -222,6 +245,11 @@ impl Reader {
         ceiling: usize,
     ) -> Result<(), ReadError> {
         for mut object in new {
+            if let Some(thinning) = self.thinning.as_ref().filter(|it| !it.keeps(&object)) {
+                let stub = kept.push_mut(thinning.stub(&object));
+                self.admit(stub.weight(), ceiling).await?;
+                continue;
+            }
             let weight = object.weight();
             if let Some(allowance) = &self.allowance {
                 allowance.spend(weight).map_err(ReadError::OverBudget)?;
@@ -238,11 +266,7 @@ impl Reader {
     }
 
     async fn admit(&self, amount: usize, ceiling: usize) -> Result<(), ReadError> {
-        let bytes = &self.evictor.bytes;
-        if self.allowance.is_some() && bytes.used().saturating_add(amount) > ceiling {
-            return Err(ReadError::OverBudget(bytes.refuse()));
-        }
-        let admitted = self.evictor.admit(amount, ceiling).await;
+        let admitted = self.evictor.admit(amount, ceiling, self.claim).await;
         admitted.map_err(ReadError::OverBudget)
     }
 

@@ -8,7 +8,7 @@ use super::{failure::Failure, lister_watcher::At, reader::Reader};
 use crate::{
     cache::memory::budget::Charge,
     object::{Object, Rv, Snapshot, Source},
-    wire::{Codec, List, Resume},
+    wire::{Codec, ContinueToken, List, Resume},
 };
 
 /// How many sources of one query are asked at once.
@@ -70,6 +70,33 @@ impl Listed {
         listed
     }
 
+    /// Some of its objects, as a list of the reader's query. It is not charged yet.
+    pub fn part(&self, reader: &Reader, selects: impl Fn(&Object) -> bool) -> Self {
+        let objects = self.snapshot.objects.iter().filter(|it| selects(it));
+        Self {
+            snapshot: Snapshot {
+                objects: objects.cloned().collect(),
+                ..self.snapshot
+            },
+            versioning: self.versioning,
+            was_behind: self.was_behind,
+            ..Self::empty(reader, self.codec.clone(), None)
+        }
+    }
+
+    /// For the page after this one, if it has one. `members` is the set's fingerprint.
+    pub fn next_page(&self, members: u64) -> Option<ContinueToken> {
+        let Extent::Page(Some(resume)) = &self.extent else {
+            return None;
+        };
+        Some(ContinueToken {
+            rv: self.rv(),
+            after: self.snapshot.objects.last()?.key.clone(),
+            members,
+            resume: Some(resume.clone()),
+        })
+    }
+
     pub fn bytes(&self) -> usize {
         self.snapshot.objects.iter().map(Object::weight).sum()
     }
@@ -115,12 +142,14 @@ impl Listed {
         while let Some(list) = parts.try_next().await? {
             self.add(list);
         }
-        self.was_behind = is_behind.load(Ordering::Relaxed);
+        self.was_behind |= is_behind.load(Ordering::Relaxed);
         // Each part is a sorted run, which this sort only has to merge.
         self.snapshot.objects.sort_by(|a, b| a.key.cmp(&b.key));
         self.snapshot.objects.shrink_to_fit();
         let index = size_of_val(self.snapshot.objects.as_slice());
-        reader.evictor.resize(&mut self.charge, index)?;
+        reader
+            .evictor
+            .resize(&mut self.charge, index, reader.claim)?;
         Ok(self)
     }
 

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
+
 use super::{
     context::now,
     feed_handle::{FeedHandle, RunningFeed},
@@ -18,8 +20,8 @@ use crate::{
         memory::budget::Charge,
         source::snapshot::{Extent, Listed},
     },
-    merge::{ChangeBlocked, Feed, ReadGeneration},
-    object::{Members, Rv, Snapshot, Source},
+    merge::{ChangeBlocked, Feed, ReadGeneration, Thinning},
+    object::{Members, Object, Rv, Snapshot, Source},
 };
 
 /// So many selectors of one resource get feeds of their own. One more opens the wide feed.
@@ -33,6 +35,10 @@ impl ResourceCache {
         self.with(|state| Some(state.running_for(query.id)?.handle.clone()))
     }
 
+    pub fn is_thin(&self, feed: &FeedHandle) -> bool {
+        self.with_feed(feed.id, |feed| feed.thinning().is_some()) == Some(true)
+    }
+
     /// Where a feed of the query has to start to serve a watch from `from`, unless that is too old.
     pub fn choose_start(&self, query: &Query, from: Rv) -> Option<Rv> {
         self.with(|state| state.index.choose_start(query.id, from, now()))
@@ -44,14 +50,17 @@ impl ResourceCache {
         query: &Arc<Query>,
         generation: &ReadGeneration,
         listed: &Listed,
-        slot: Charge,
-        watches: Charge,
+        thinning: Option<Arc<dyn Thinning>>,
+        (slot, watches): (Charge, Charge),
     ) -> Option<Arc<FeedHandle>> {
         let snapshot = listed.snapshot.clone();
         self.update(|state| {
             let id = state
                 .index
                 .start_feed(query.id, generation, snapshot, now())?;
+            if let Some(thinning) = thinning {
+                state.index.feed_mut(id)?.thin(thinning);
+            }
             let running = RunningFeed::new(id, query.clone(), listed.codec.clone(), slot, watches);
             let handle = running.handle.clone();
             state.running.insert(id, running);
@@ -184,7 +193,10 @@ impl ResourceCache {
         read_at: Instant,
     ) -> Result<(), ChangeBlocked> {
         let codec = feed.codec();
-        let frame = |kind, object: &_| {
+        let frame = |kind, object: &Object| {
+            if object.is_stub() {
+                return Bytes::new();
+            }
             let frame = codec.event(kind, object);
             self.context.bytes.attach(frame.clone(), frame.len())
         };

@@ -19,3 +19,4 @@ pub mod scope;
 pub mod served;
 pub mod settings;
 pub mod status;
+pub mod thinning;

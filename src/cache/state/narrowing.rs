@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::{
     cache::{
-        memory::eviction::Evictor,
+        memory::eviction::{Claim, Evictor},
         source::{failure::Failure, reader::Reader, snapshot::Listed},
     },
     merge::{Change, Gone},
@@ -72,6 +72,7 @@ impl Narrowing {
 
     pub fn selects(&self, object: &Object) -> bool {
         object.label_bits.may_include(self.required)
+            && !object.is_stub()
             && self.fields.matches_key(&object.key) == Some(true)
             && self.labels.matches_with(|key| self.wide.label(object, key))
     }
@@ -100,7 +101,7 @@ impl Narrowing {
         listed.codec = self.codec(listed.codec);
         let mut bytes = size_of_val(listed.snapshot.objects.as_slice());
         let mut charge = |bytes| match evictor {
-            Some(evictor) => evictor.resize(&mut listed.charge, bytes),
+            Some(evictor) => evictor.resize(&mut listed.charge, bytes, Claim::Unused),
             None => listed.charge.resize(bytes),
         };
         charge(bytes)?;

@@ -14,11 +14,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    cache::source::{failure::Failure, paging::PageSize, reader::Reader, snapshot::Listed},
+    cache::source::{
+        failure::Failure, paging::PageSize, portion::Stride, reader::Reader, snapshot::Listed,
+    },
     merge::{Filter, QueryId, ReadGeneration},
     shared_read::SharedRead,
     wire::Shape,
 };
+
+/// How long a list that did not fit is streamed without another try, which would waste a read.
+const STREAMED_FOR: Duration = Duration::from_secs(300);
 
 type FreshReads = SharedRead<Result<Fresh, Failure>>;
 
@@ -38,6 +43,9 @@ pub struct Query {
     pub last_list: Mutex<Option<(Fresh, Instant)>>,
     /// The highest resourceVersion from which a watch was refused.
     pub refused: AtomicU64,
+    /// When its list last failed to fit into the cache.
+    outgrew: Mutex<Option<Instant>>,
+    pub stride: Stride,
     /// What requests that still hold a closed query are told.
     pub closed: OnceLock<Failure>,
     /// How many guards there are, and when the last was dropped.
@@ -67,6 +75,8 @@ impl Query {
             wants_feed: AtomicBool::new(false),
             last_list: Mutex::default(),
             refused: AtomicU64::new(0),
+            outgrew: Mutex::default(),
+            stride: Stride::default(),
             closed: OnceLock::new(),
             usage: Mutex::new((0, Instant::now())),
         }
@@ -83,6 +93,17 @@ impl Query {
     /// A Table has cells, such as Age, that change with no event.
     pub fn is_table(&self) -> bool {
         matches!(self.reader.spec.codec.encoding().shape, Shape::Table { .. })
+    }
+
+    /// Whether its list is taken not to fit into the cache.
+    pub fn is_large(&self) -> bool {
+        self.outgrew
+            .lock()
+            .is_some_and(|at| at.elapsed() < STREAMED_FOR)
+    }
+
+    pub fn set_large(&self, is_large: bool) {
+        *self.outgrew.lock() = is_large.then(Instant::now);
     }
 
     pub fn guard(self: &Arc<Self>) -> QueryGuard {

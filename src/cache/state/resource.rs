@@ -12,10 +12,11 @@ use super::{
     open_queries::Selectors,
     query::{Query, QueryGuard, filter},
     scope::Scope,
+    thinning::is_asked_for,
 };
 use crate::{
     cache::{
-        memory::eviction::{Holder, Holding, Usage},
+        memory::eviction::{Claim, Holder, Holding, Usage},
         source::{
             failure::Failure,
             lister_watcher::{ListerWatcher, QuerySpec},
@@ -191,6 +192,8 @@ impl ResourceCache {
             evictor: self.context.evictor.clone(),
             find_copy: None,
             allowance: None,
+            claim: Claim::Unused,
+            thinning: None,
             spec: QuerySpec {
                 resource: resource.clone(),
                 codec: Codec::new(resource, encoding, scope.strip_managed_fields, largest),
@@ -288,6 +291,17 @@ impl Holder for ResourceCache {
                 evict: Box::new(evict),
             })
         });
-        last_lists.chain(feeds).collect()
+        let contents = state.running.iter().filter_map(|(&id, running)| {
+            let (cache, feed) = (self.clone(), state.index.feed(id)?);
+            feed.thinning().is_none().then(|| Holding {
+                usage: match is_asked_for(&running.handle.query) {
+                    true => Usage::Content,
+                    false => Usage::Unselected,
+                },
+                bytes: feed.bytes(),
+                evict: Box::new(move |_| drop(cache.thin_feed(id))),
+            })
+        });
+        last_lists.chain(feeds).chain(contents).collect()
     }
 }

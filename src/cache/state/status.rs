@@ -21,6 +21,8 @@ pub struct FeedReport {
     pub field_selector: String,
     pub namespaces: usize,
     pub objects: usize,
+    /// Its objects did not fit, so it keeps only their keys, and serves no list.
+    pub keys_only: bool,
     pub bytes: usize,
     pub watchers: usize,
     pub low_mark: u64,
@@ -105,6 +107,7 @@ fn describe(set: &str, running: &RunningFeed, feed: &Feed) -> FeedReport {
         field_selector: spec.field_selector.clone(),
         namespaces: feed.members().len(),
         objects: feed.objects(),
+        keys_only: feed.thinning().is_some(),
         bytes: feed.bytes(),
         watchers: running.handle.watchers.listeners()
             + running.handle.namespace_watchers.listeners(),

@@ -15,11 +15,11 @@ pub struct Released {
 }
 
 impl Feed {
-    /// The member that holds `namespace`, unless the set is changing.
+    /// The member that holds `namespace`, unless the set is changing or the feed is thin.
     pub fn member_for(&self, namespace: &Source) -> Option<&Source> {
         let all = self.members.first().filter(|first| first.is_all());
         let member = all.or_else(|| self.members.get(namespace));
-        member.filter(|_| !self.is_paused())
+        member.filter(|_| !self.is_paused() && self.thinning.is_none())
     }
 
     pub fn released(&self, member: &Source) -> Option<Released> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use crate::{
-    merge::feed::Feed,
+    merge::{feed::Feed, journal::Change},
     object::{Event, EventType, Members, Object, Rv, Snapshot, Source, sort_for_events},
 };
 
@@ -77,18 +77,24 @@ impl Feed {
         // Only the last event of the burst can then carry `rv`, from which a client may resume.
         let mut came = joined.objects.clone();
         sort_for_events(&mut came);
-        let event = |kind, object: &Object| Event {
-            kind,
-            frame: frame(kind, object),
-            object: object.clone(),
+        let event = |kind, object: &Object| {
+            let event = Event {
+                kind,
+                frame: frame(kind, object),
+                object: object.clone(),
+            };
+            self.thinned(Change {
+                event,
+                relabelled: None,
+            })
         };
         let deleted = left.iter().map(|object| event(EventType::Deleted, object));
         let added = came.iter().map(|object| event(EventType::Added, object));
-        self.journal.push_burst(deleted.chain(added), rv, now);
+        let changes = deleted.chain(added).collect();
+        self.journal.push_burst(changes, rv, now);
         left.iter()
             .for_each(|object| self.store.remove(&object.key));
-        came.into_iter()
-            .for_each(|object| _ = self.store.insert(object));
+        came.into_iter().for_each(|object| _ = self.keep(object));
 
         self.inexact_through = self.inexact_through.max(if joined.newest > rv {
             joined.newest

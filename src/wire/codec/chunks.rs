@@ -23,6 +23,23 @@ pub struct ListMeta {
     pub remaining: Option<usize>,
 }
 
+/// Where some objects stand in a list's body. Only the last part may have none.
+#[derive(Clone, Copy, Debug)]
+pub struct ListPart {
+    pub is_first: bool,
+    pub is_last: bool,
+    /// Of all parts together. Protobuf tells it before the first item.
+    pub items_len: Option<usize>,
+}
+
+impl ListPart {
+    pub const WHOLE: Self = Self {
+        is_first: true,
+        is_last: true,
+        items_len: None,
+    };
+}
+
 #[derive(Debug)]
 pub struct ListChunks<T> {
     objects: T,
@@ -30,6 +47,9 @@ pub struct ListChunks<T> {
     before: Vec<u8>,
     after: Vec<u8>,
     next_index: usize,
+    /// Items have been sent before these.
+    continues: bool,
+    items_len: usize,
     /// What the last chunk had no room for of its last object.
     unsent: Bytes,
     sent: usize,
@@ -68,7 +88,7 @@ impl Items {
 }
 
 impl<T: AsRef<[Object]>> ListChunks<T> {
-    pub(super) fn new(layout: &Layout, meta: &ListMeta, objects: T) -> Self {
+    pub(super) fn new(layout: &Layout, meta: &ListMeta, objects: T, part: ListPart) -> Self {
         let items = match layout.encoding.format {
             Format::Json => Items::Json,
             Format::Protobuf => Items::Protobuf {
@@ -76,12 +96,22 @@ impl<T: AsRef<[Object]>> ListChunks<T> {
             },
         };
         let items_len = (objects.as_ref().iter().enumerate())
-            .map(|(index, object)| items.byte_len(index, &object.body))
+            .map(|(index, object)| {
+                items.byte_len(index + usize::from(!part.is_first), &object.body)
+            })
             .sum();
-        let (before, after) = match items {
-            Items::Json => json::list_ends(layout, meta, items_len == 0),
-            Items::Protobuf { .. } => protobuf::list_ends(layout, meta, items_len),
+        let (mut before, mut after) = match items {
+            Items::Json => json::list_ends(
+                layout,
+                meta,
+                items_len == 0 && part.is_first && part.is_last,
+            ),
+            Items::Protobuf { .. } => {
+                protobuf::list_ends(layout, meta, part.items_len.unwrap_or(items_len))
+            }
         };
+        before.retain(|_| part.is_first);
+        after.retain(|_| part.is_last);
         Self {
             total: before.len() + items_len + after.len(),
             objects,
@@ -89,12 +119,18 @@ impl<T: AsRef<[Object]>> ListChunks<T> {
             before,
             after,
             next_index: 0,
+            continues: !part.is_first,
+            items_len,
             unsent: Bytes::new(),
             sent: 0,
         }
     }
 
-    /// The length of the whole body.
+    pub fn items_len(&self) -> usize {
+        self.items_len
+    }
+
+    /// The length of all its chunks.
     pub fn byte_len(&self) -> usize {
         self.total
     }
@@ -120,7 +156,11 @@ impl<T: AsRef<[Object]>> Iterator for ListChunks<T> {
                 chunk.extend_from_slice(&self.after);
                 break;
             };
-            self.items.put_head(&mut chunk, self.next_index, body);
+            self.items.put_head(
+                &mut chunk,
+                self.next_index + usize::from(self.continues),
+                body,
+            );
             self.next_index += 1;
             match chunk.len() + body.len() <= CHUNK_BYTES {
                 true => chunk.extend_from_slice(body),

@@ -11,7 +11,7 @@ use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
 use bytes::Bytes;
 
 pub use self::{
-    chunks::{ListChunks, ListMeta},
+    chunks::{ListChunks, ListMeta, ListPart},
     list_decoder::ListDecoder,
 };
 use super::{
@@ -230,7 +230,17 @@ impl Codec {
 
     /// The body of a list, made a chunk at a time.
     pub fn list<T: AsRef<[Object]>>(&self, meta: ListMeta, objects: T) -> ListChunks<T> {
-        ListChunks::new(&self.0, &meta, objects)
+        self.list_part(meta, objects, ListPart::WHOLE)
+    }
+
+    /// The same for a list that is never in memory whole.
+    pub fn list_part<T: AsRef<[Object]>>(
+        &self,
+        meta: ListMeta,
+        objects: T,
+        part: ListPart,
+    ) -> ListChunks<T> {
+        ListChunks::new(&self.0, &meta, objects, part)
     }
 }
 

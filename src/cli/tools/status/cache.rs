@@ -31,7 +31,11 @@ fn feeds(report: &Report) -> String {
             feed.resource.clone(),
             feed.encoding.clone(),
             feed.namespaces.to_string(),
-            feed.objects.to_string(),
+            format!(
+                "{}{}",
+                feed.objects,
+                if feed.keys_only { " (keys only)" } else { "" }
+            ),
             ByteSize(feed.bytes as u64).to_string(),
             feed.watchers.to_string(),
             selectors.join(" ").trim().to_owned(),
