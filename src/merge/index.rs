@@ -29,14 +29,22 @@ pub struct QueryId(u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FeedId(u64);
 
-/// Taken before an upstream read, whose result is void if the set changes meanwhile.
+/// Taken before an upstream read, to tell afterwards whether the set has changed meanwhile.
 #[derive(Clone, Debug)]
 pub struct ReadGeneration {
     pub members: Members,
     /// A consistent read should not be below this, which also counts the writes through nsmux.
     pub expected: Rv,
     number: u64,
+    history: u64,
     seen: Rv,
+}
+
+impl ReadGeneration {
+    /// Whether at most the set has changed since, so that what was read then still holds.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.history == earlier.history
+    }
 }
 
 struct Query {
@@ -60,7 +68,10 @@ struct Query {
 pub struct ResumeIndex {
     rules: Rules,
     members: Members,
+    /// Counts the set changes.
     generation: u64,
+    /// Counts the times that all which had been read became void.
+    history: u64,
     /// Set if an earlier process served this resource: how high its incomplete lists went.
     earlier: Option<Rv>,
     /// Where queries yet to come begin. The first revision that is read sets it, and the end of any
@@ -95,6 +106,7 @@ impl ResumeIndex {
             rules,
             members: Members::default(),
             generation: 0,
+            history: 0,
             earlier,
             oldest_resumable_rv: None,
             highest_list_rv: Rv(0),
@@ -192,6 +204,7 @@ impl ResumeIndex {
             members: self.members.clone(),
             expected: seen.max(self.highest_written),
             number: self.generation,
+            history: self.history,
             seen,
         }
     }

@@ -20,8 +20,8 @@ use crate::{
     object::Rv,
 };
 
-/// Tries once to give the query a feed that can serve a watch from `from`. It is no error if the
-/// set changed meanwhile or that resourceVersion turned out too old: the next plan will show it.
+/// Tries once to give the query a feed that can serve a watch from `from`. It is no error if
+/// that resourceVersion turned out too old: the next plan will show it.
 /// With `most_bytes`, it fails as soon as the objects take more, and nothing is evicted for them.
 pub async fn start_feed(
     cache: &Arc<ResourceCache>,

@@ -20,7 +20,8 @@ use crate::{
 };
 
 /// A fresh snapshot that is not older than `oldest`, recorded as handed out. The flag tells
-/// whether a watch from it will be accepted, which is so unless the cluster stands still.
+/// whether a watch from it will be accepted, which is so unless the cluster stands still or the set
+/// keeps changing.
 ///
 /// With `page`, it is only the first page if upstream allows that. Of a list that does not fit into
 /// the cache, it is only the first portion.
@@ -28,18 +29,32 @@ pub async fn list(
     cache: &Arc<ResourceCache>,
     query: &Arc<Query>,
     oldest: Rv,
-    page: Option<PageSize>,
+    mut page: Option<PageSize>,
 ) -> Result<(Fresh, bool), Failure> {
     let deadline = Instant::now() + PATIENCE;
+    let mut set_changes = 0;
     while Instant::now() < deadline + PATIENCE {
-        let fresh = read_shared(cache, query, page).await?;
+        let mut fresh = read_shared(cache, query, page).await?;
+        if !cache.is_current(&fresh.generation) {
+            // Later pages would not survive the next change either.
+            (page, set_changes) = (None, set_changes + 1);
+            if fresh.listed.extent != Extent::Whole {
+                continue;
+            }
+            let Some(followed) = Box::pin(upstream_list::follow_set(cache, query, fresh)).await?
+            else {
+                continue;
+            };
+            fresh = followed;
+        }
         let Fresh {
             listed, generation, ..
         } = &fresh;
         let Some(rv) = listed.rv() else {
             return Ok((fresh, false));
         };
-        let is_patient = Instant::now() < deadline;
+        // After a change, one more read may give a list that a watch can follow.
+        let is_patient = Instant::now() < deadline && set_changes < 2;
         if rv < oldest {
             // Upstream waits a moment for that revision, and words the refusal.
             revision::any_first_page(query, generation, At::NotOlderThan(oldest)).await?;

@@ -22,7 +22,7 @@ use crate::{
         },
     },
     merge::ReadGeneration,
-    object::{Rv, Source},
+    object::{Object, Rv, Source},
     wire::ContinueToken,
 };
 
@@ -103,6 +103,39 @@ pub async fn exact_page(
     oversized::portion(query, generation, (rv, token), limit)
         .await
         .map(Arc::new)
+}
+
+/// Brings a whole list over to the set as it is now, and reads only the sources that have joined.
+/// `None` if it has to be read again.
+pub async fn follow_set(
+    cache: &Arc<ResourceCache>,
+    query: &Arc<Query>,
+    mut fresh: Fresh,
+) -> Result<Option<Fresh>, Failure> {
+    let reader = reader_for_now(cache, query);
+    loop {
+        let generation = revision::generation(cache, query).await?;
+        if cache.is_current(&fresh.generation) {
+            *query.last_list.lock() = Some((fresh.clone(), Instant::now()));
+            return Ok(Some(fresh));
+        } else if !generation.continues(&fresh.generation) {
+            return Ok(None);
+        }
+        let (before, after) = (&fresh.generation.members, &generation.members);
+        let left = Vec::from_iter(before.difference(after));
+        let stays = |object: &Object| !left.iter().any(|source| source.holds(&object.key));
+        let joining = after.difference(before).cloned().collect();
+        match fresh
+            .listed
+            .part(&reader, stays)
+            .join(&reader, joining, WhenBehind::ReadLatest)
+            .await
+        {
+            Ok(listed) => (fresh.listed, fresh.generation) = (share(query, listed), generation),
+            Err(failure) if failure.is_expired() || failure.is_out_of_room() => return Ok(None),
+            Err(failure) => return Err(failure),
+        }
+    }
 }
 
 /// For one request's reads. They queue behind earlier ones, and keep no second copy of an object

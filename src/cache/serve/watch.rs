@@ -181,7 +181,7 @@ async fn begin_with_state(
     }
     // Not a 410, which client-go would retry with no pause.
     Err(Failure::try_again(
-        "the cluster's revision has not moved past those of an earlier feed",
+        "the cluster's revision has not moved past those of an earlier feed, or the set keeps changing",
     ))
 }
 

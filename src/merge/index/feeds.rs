@@ -68,7 +68,8 @@ impl ResumeIndex {
         Some(start)
     }
 
-    /// Starts the feed from a snapshot at the chosen point, unless the set changed meanwhile.
+    /// Starts the feed from a snapshot at the chosen point, unless that is void by now. If the set
+    /// has changed meanwhile, the feed begins with that change.
     pub fn start_feed(
         &mut self,
         id: QueryId,
@@ -76,7 +77,8 @@ impl ResumeIndex {
         start: Snapshot,
         now: Instant,
     ) -> Option<FeedId> {
-        let usable = self.is_current(generation) && self.feed_of(id).is_none();
+        let usable = generation.history == self.history && self.feed_of(id).is_none();
+        let is_current = self.is_current(generation);
         let query = self.queries.get_mut(&id).filter(|_| usable)?;
         query.oldest_resumable_rv = query.oldest_resumable_rv.max(start.rv);
         query.awaiting.clear();
@@ -84,13 +86,17 @@ impl ResumeIndex {
         newest_listed.retain(|_, rv| *rv > start.rv);
         newest_listed.shrink_to_fit();
 
+        let lowest_change = query.oldest_resumable_rv.max(start.newest.next());
         let mut feed = Feed::new(
             self.rules,
             query.filter.clone(),
-            self.members.clone(),
+            generation.members.clone(),
             start,
             now,
         );
+        if !is_current {
+            feed.pause(self.members.clone(), lowest_change);
+        }
         feed.newest_listed = newest_listed;
         // The feed is about to replay these, with each source at its own pace.
         for (write, outcome, _) in &self.recent_writes {
@@ -125,6 +131,7 @@ impl ResumeIndex {
         while let Some((&id, _)) = self.feeds.first_key_value() {
             self.end_epoch(id, cause);
         }
+        self.history += 1;
         self.set_members(self.members.clone());
     }
 
