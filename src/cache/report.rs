@@ -60,8 +60,8 @@ impl Report {
         report.troubles.sort();
         // Several feeds of one resource share their troubles.
         report.troubles.dedup_by(|a, b| {
-            (&a.set, &a.resource, &a.namespace, &a.state)
-                == (&b.set, &b.resource, &b.namespace, &b.state)
+            (&a.set, &a.resource, &a.namespace, &a.state, &a.remedy)
+                == (&b.set, &b.resource, &b.namespace, &b.state, &b.remedy)
         });
         report
     }

@@ -9,10 +9,7 @@ use crate::{
     cache::{
         memory::budget::{Charge, Full},
         source::{
-            failure::Failure,
-            lister_watcher::ReadError,
-            reader::{OpenWatch, despite_throttling},
-            snapshot::FAN_OUT,
+            failure::Failure, lister_watcher::ReadError, reader::OpenWatch, snapshot::FAN_OUT,
         },
         state::{feed_source::FeedSource, query::Query, resource::ResourceCache},
     },
@@ -43,7 +40,10 @@ pub async fn open_all(
     from: Rv,
 ) -> Result<Vec<(Source, OpenWatch)>, Failure> {
     let open = |source| async move {
-        let watch = despite_throttling(|| query.reader.watch(&source, from, lifetime(cache))).await;
+        let watch = query
+            .reader
+            .despite_throttling(|| query.reader.watch(&source, from, lifetime(cache)))
+            .await;
         let watch = watch.map_err(|error| query.reader.failure("watch", &source, error))?;
         Ok((source, watch))
     };

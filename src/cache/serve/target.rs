@@ -1,6 +1,8 @@
 //! What a request can ask of one resource in one set.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::timeout;
 
 use super::{
     list::{self, ListReply},
@@ -11,12 +13,18 @@ use crate::{
     cache::{
         read::revision,
         source::failure::Failure,
-        state::{open_queries::Selectors, query::QueryGuard, resource::ResourceCache},
+        state::{
+            open_queries::Selectors,
+            query::{Query, QueryGuard},
+            resource::ResourceCache,
+        },
     },
     merge::{Gone, NamespaceStart},
     object::{Namespace, Rv, Source},
     wire::{Encoding, ListOptions, Offer, Resource, Status},
 };
+
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Target {
     pub(in crate::cache) cache: Arc<ResourceCache>,
@@ -80,6 +88,28 @@ impl Target {
             .map(drop)
     }
 
+    /// Makes it known if the answer is slow to come, or is one that clients retry in silence.
+    async fn observe<T>(
+        &self,
+        query: &Query,
+        options: &ListOptions,
+        answer: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let (mut answer, verb) = (
+            Box::pin(answer),
+            if options.watch { "watch" } else { "list" },
+        );
+        loop {
+            match timeout(LONG_WAIT, &mut answer).await {
+                Ok(answer) => {
+                    self.cache.note_answer(query, verb, answer.as_ref().err());
+                    return answer;
+                }
+                Err(_) => self.cache.note_wait(query, verb),
+            }
+        }
+    }
+
     /// Only upstream knows which encodings a kind has, so each is tried until it does not say 406.
     async fn negotiate<T, F: Future<Output = Result<T, Failure>>>(
         &self,
@@ -96,7 +126,7 @@ impl Target {
                 .query(&self.resource, &selectors, offers, &refused)?
         {
             let query = Arc::clone(&guard);
-            let failure = match answer(guard).await {
+            let failure = match self.observe(&query, options, answer(guard)).await {
                 Ok(reply) => return Ok((offer, reply)),
                 Err(failure) => failure,
             };

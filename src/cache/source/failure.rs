@@ -124,6 +124,26 @@ impl Failure {
         Status::method_not_allowed(message).into()
     }
 
+    /// What the person who runs nsmux can do about it.
+    pub fn remedy(&self) -> &'static str {
+        match (self.limit, self.status.code) {
+            (Some(Limit::CacheBytes), _) => "raise --max-cache-bytes, or narrow the query",
+            (Some(Limit::Feeds), _) => "raise --max-feeds",
+            (Some(Limit::Watchers), _) => "raise --max-watchers",
+            (Some(Limit::UpstreamWatches), _) => {
+                "raise --max-upstream-watches, or use fewer namespaces"
+            }
+            (_, 403) => "grant list and watch there, or take the namespace out of the set",
+            (_, 429) => {
+                "check the kind's conversion webhook if it has one, and the account's share in Priority and Fairness"
+            }
+            _ if self.status.message.ends_with("try again") => {
+                "it passes once the set is steady and the cluster has had a write"
+            }
+            _ => "check the API server, nsmux's credentials and the network between them",
+        }
+    }
+
     pub fn is_out_of_room(&self) -> bool {
         matches!(self.limit, Some(Limit::CacheBytes))
     }

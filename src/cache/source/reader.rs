@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -38,6 +39,9 @@ const THROTTLED_TRIES: usize = 8;
 /// And for how long. The API server asks for up to 32 s.
 const THROTTLED_WAIT: Duration = Duration::from_secs(45);
 
+/// What a pause can take beyond its Retry-After.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
 /// Finds this very object among those that are in memory already.
 pub type FindCopy = Arc<dyn Fn(&Object) -> Option<Object> + Send + Sync>;
 
@@ -52,6 +56,8 @@ pub struct Reader {
     pub find_copy: Option<FindCopy>,
     pub allowance: Option<Allowance>,
     pub claim: Claim,
+    /// The last 429 that a read is sitting out, and until when.
+    pub throttling: Arc<Mutex<Option<(Status, Instant)>>>,
     /// Set if only some objects are kept whole.
     pub thinning: Option<Arc<dyn Thinning>>,
 }
@@ -204,7 +210,9 @@ impl Reader {
         limit: Option<usize>,
         ceiling: usize,
     ) -> Result<List, Failure> {
-        let list = despite_throttling(|| self.collect(source, at, limit, ceiling)).await;
+        let list = self
+            .despite_throttling(|| self.collect(source, at, limit, ceiling))
+            .await;
         list.and_then(|list| check_token(list, at, limit))
             .map_err(|error| self.failure("list", source, error))
     }
@@ -292,6 +300,28 @@ impl Reader {
             timeout,
             last_rv: from,
         })
+    }
+
+    /// As [`despite_throttling`], and keeps the reason for the wait.
+    pub async fn despite_throttling<T, F: Future<Output = Result<T, ReadError>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<T, ReadError> {
+        let note = |error: &ReadError| {
+            if let ReadError::Rejected(status @ Status { code: 429, .. }) = error {
+                let until =
+                    Instant::now() + status.retry_after.unwrap_or_default() + LONGEST_BACKOFF;
+                *self.throttling.lock() = Some((status.clone(), until));
+            }
+        };
+        despite_throttling(|| read().inspect_err(note)).await
+    }
+
+    pub fn last_throttling(&self) -> Option<Failure> {
+        let (mut status, _) =
+            (self.throttling.lock().clone()).filter(|(_, until)| Instant::now() < *until)?;
+        status.message = format!("the API server answers 429: {}", status.message);
+        Some(status.into())
     }
 
     pub fn failure(&self, verb: &str, source: &Source, error: ReadError) -> Failure {

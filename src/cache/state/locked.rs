@@ -8,7 +8,10 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{context::now, feed_handle::RunningFeed, open_queries::Queries, scope::Scope};
+use super::{
+    context::now, feed_handle::RunningFeed, obstacles::Obstacles, open_queries::Queries,
+    scope::Scope,
+};
 use crate::{
     cache::source::failure::Failure,
     merge::{FeedId, Gone, LIST_PATIENCE, NamespaceAccess, QueryId, ResumeIndex, SafeStart},
@@ -37,6 +40,7 @@ pub struct State {
     pub has_bookmarks: bool,
     /// When the feed without selectors was last found to be forbidden or too large.
     pub wide_refused: Option<Instant>,
+    pub obstacles: Obstacles,
     skipped: Share,
 }
 
@@ -53,6 +57,7 @@ impl State {
             first_source: None,
             has_bookmarks: false,
             wide_refused: None,
+            obstacles: Obstacles::default(),
             skipped: Share::of(&METRICS.skipped_namespaces),
         }
     }
@@ -152,6 +157,7 @@ impl State {
 
     /// Drops what has gone unused.
     pub fn sweep(&mut self, idle_timeout: Duration) {
+        self.obstacles.sweep();
         for query in self.queries.iter() {
             query
                 .last_list

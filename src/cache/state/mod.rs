@@ -10,6 +10,7 @@ mod feeds;
 mod locked;
 pub mod narrowing;
 pub mod notifier;
+mod obstacles;
 pub mod open_queries;
 pub mod plan;
 pub mod query;

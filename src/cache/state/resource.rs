@@ -133,7 +133,10 @@ impl ResourceCache {
 
     /// Drops what has gone unused.
     pub fn sweep(&self) {
-        self.update(|state| state.sweep(self.context.limits.idle_timeout));
+        self.update(|state| {
+            state.sweep(self.context.limits.idle_timeout);
+            state.log_holds(&self.set);
+        });
     }
 
     pub fn shut_down(&self) {
@@ -194,6 +197,7 @@ impl ResourceCache {
             allowance: None,
             claim: Claim::Unused,
             thinning: None,
+            throttling: Arc::default(),
             spec: QuerySpec {
                 resource: resource.clone(),
                 codec: Codec::new(resource, encoding, scope.strip_managed_fields, largest),

@@ -1,15 +1,23 @@
 //! Describes the feeds and troubles of one resource, for `/status`. It tells no object content.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{context::now, feed_handle::RunningFeed, locked::State, resource::ResourceCache};
+use super::{
+    context::now,
+    feed_handle::{RunningFeed, Trouble},
+    locked::State,
+    resource::ResourceCache,
+};
 use crate::{
     merge::Feed,
     object::Source,
     wire::{Encoding, Format, Shape},
 };
+
+const LONG_HOLD: Duration = Duration::from_secs(5);
+const HOLD_REMEDY: &str = "check whether the API server's watch cache lags";
 
 #[derive(Debug, Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "camelCase")]
@@ -33,15 +41,36 @@ pub struct FeedReport {
 pub struct TroubleReport {
     pub set: String,
     pub resource: String,
+    /// Empty if the trouble is not with one namespace.
     pub namespace: String,
-    /// `lagging`, `refused`, `skipped` or `holding`.
+    /// Of a namespace: `lagging`, `refused`, `skipped` or `holding`. Of requests: `refusing` or `waiting`.
     pub state: String,
     pub reason: String,
+    pub remedy: String,
     /// How long it has lasted; zero for a skipped namespace.
     pub seconds: u64,
 }
 
 impl ResourceCache {
+    /// The resource and the name of each such object that a feed holds whole.
+    pub fn objects_with_finalizers(&self, namespace: &Source) -> Vec<(String, String)> {
+        self.with(|state| {
+            let mut found = Vec::new();
+            for (id, running) in &state.running {
+                let codec = running.handle.codec();
+                let objects = state
+                    .index
+                    .feed(*id)
+                    .into_iter()
+                    .flat_map(|feed| feed.objects_in(namespace));
+                let held = objects.filter(|object| codec.has_finalizers(object));
+                found.extend(
+                    held.map(|object| (state.resource.to_string(), object.key.name().to_owned())),
+                );
+            }
+            found
+        })
+    }
     pub fn describe(&self, feeds: &mut Vec<FeedReport>, troubles: &mut Vec<TroubleReport>) {
         self.with(|state| state.describe(&self.set, feeds, troubles));
     }
@@ -49,52 +78,65 @@ impl ResourceCache {
 
 impl State {
     fn describe(&self, set: &str, feeds: &mut Vec<FeedReport>, troubles: &mut Vec<TroubleReport>) {
-        let mut trouble = |source: &Source, kind: &str, reason: String, lasted: Duration| {
-            troubles.push(TroubleReport {
-                set: set.to_owned(),
-                resource: self.resource.to_string(),
-                namespace: source.to_string(),
-                state: kind.to_owned(),
-                reason,
-                seconds: lasted.as_secs(),
-            });
-        };
+        let mut trouble =
+            |namespace: &dyn Display, kind: &str, reason: &str, remedy: &str, lasted: Duration| {
+                troubles.push(TroubleReport {
+                    set: set.to_owned(),
+                    resource: self.resource.to_string(),
+                    namespace: namespace.to_string(),
+                    state: kind.to_owned(),
+                    reason: reason.to_owned(),
+                    remedy: remedy.to_owned(),
+                    seconds: lasted.as_secs(),
+                });
+            };
         for source in self.skipped_sources() {
-            trouble(
-                &source,
-                "skipped",
-                "list or watch is forbidden".into(),
-                Duration::ZERO,
-            );
+            let (reason, remedy) = ("list or watch is forbidden", "grant both there");
+            trouble(&source, "skipped", reason, remedy, Duration::ZERO);
+        }
+        for it in self.obstacles.iter() {
+            trouble(&"", it.state, &it.reason, it.remedy, it.since.elapsed());
         }
         for (id, running) in &self.running {
-            for (source, found) in &running.troubles {
-                let kind = found
-                    .failure
-                    .forbidden
-                    .as_ref()
-                    .map_or("lagging", |_| "refused");
+            for (source, Trouble { since, failure }) in &running.troubles {
+                let kind = failure.forbidden.as_ref().map_or("lagging", |_| "refused");
                 trouble(
                     source,
                     kind,
-                    found.failure.status.message.clone(),
-                    found.since.elapsed(),
+                    &failure.status.message,
+                    failure.remedy(),
+                    since.elapsed(),
                 );
             }
             let Some(feed) = self.index.feed(*id) else {
                 continue;
             };
-            for source in feed.members().iter() {
-                if let Some((since, rv)) = feed.awaited_since(source).zip(feed.awaited(source)) {
-                    let reason = format!(
-                        "events wait for proof that it has no change up to resourceVersion {rv}"
-                    );
-                    trouble(source, "holding", reason, now().duration_since(since));
-                }
+            for (source, reason, lasted) in holds(feed) {
+                trouble(source, "holding", &reason, HOLD_REMEDY, lasted);
             }
             feeds.push(describe(set, running, feed));
         }
     }
+
+    pub(super) fn log_holds(&mut self, set: &str) {
+        let feeds = self.running.keys().filter_map(|id| self.index.feed(*id));
+        let mut holds = feeds.filter(|feed| feed.has_waiters()).flat_map(holds);
+        if let Some((namespace, reason, _)) = holds.find(|(.., lasted)| *lasted >= LONG_HOLD)
+            && self.obstacles.is_news(HOLD_REMEDY)
+        {
+            tracing::warn!(set, resource = %self.resource, %namespace, "{reason} ({HOLD_REMEDY})");
+        }
+    }
+}
+
+/// The sources that events wait for, why, and how long.
+fn holds(feed: &Feed) -> impl Iterator<Item = (&Source, String, Duration)> {
+    feed.members().iter().filter_map(|source| {
+        let (since, rv) = feed.awaited_since(source).zip(feed.awaited(source))?;
+        let reason =
+            format!("events wait for proof that it has no change up to resourceVersion {rv}");
+        Some((source, reason, now().duration_since(since)))
+    })
 }
 
 fn describe(set: &str, running: &RunningFeed, feed: &Feed) -> FeedReport {

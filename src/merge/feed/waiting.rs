@@ -32,6 +32,10 @@ impl Feed {
         })
     }
 
+    pub fn has_waiters(&self) -> bool {
+        self.held_since().is_some() || !self.requested.is_empty()
+    }
+
     /// Since when events or watches have waited for the source.
     pub fn awaited_since(&self, source: &Source) -> Option<Instant> {
         let requested = self.requests(source).map(|(_, since)| since);

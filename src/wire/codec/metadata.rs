@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     object::{LabelBits, Object, Rv},
-    wire::{DecodeError, Format, proto, scan::Scanner},
+    wire::{DecodeError, Format, Shape, proto, scan::Scanner},
 };
 
 /// The members of `ObjectMeta` and of the elements of its two arrays of objects, in Go's order.
@@ -30,6 +30,28 @@ impl Codec {
                 Some(value.into())
             }
         }
+    }
+
+    pub fn has_finalizers(&self, object: &Object) -> bool {
+        let body = &object.body;
+        let in_json = || {
+            let is_row = matches!(self.0.encoding.shape, Shape::Table(..));
+            let mut scanner = Scanner::at_member(body, if is_row { "object" } else { "metadata" })?;
+            if is_row {
+                scanner.enter("metadata")?;
+            }
+            scanner.enter("finalizers")?;
+            Ok(scanner.raw()?.contains(&b'"'))
+        };
+        let found = match self.0.encoding.format {
+            Format::Json => in_json(),
+            Format::Protobuf => proto::get(body, METADATA).map(|metadata| {
+                proto::fields(metadata)
+                    .flatten()
+                    .any(|field| field.number == object_meta::FINALIZERS)
+            }),
+        };
+        found.unwrap_or(false)
     }
 
     /// The same object, with another resourceVersion.

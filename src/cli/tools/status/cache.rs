@@ -81,10 +81,19 @@ fn troubles(report: &Report) -> String {
             trouble.state.to_string(),
             humantime::format_duration(Duration::from_secs(trouble.seconds)).to_string(),
             trouble.reason.clone(),
+            trouble.remedy.clone(),
         ]
     });
     table(
-        &["set", "resource", "namespace", "state", "for", "reason"],
+        &[
+            "set",
+            "resource",
+            "namespace",
+            "state",
+            "for",
+            "reason",
+            "remedy",
+        ],
         rows,
     )
 }
