@@ -18,6 +18,9 @@ pub struct Rv(pub u64);
 
 impl Rv {
     pub const MAX: Self = Self(u64::MAX);
+    /// Those of stand-ins: far above any cluster's, so never confused with them, and still exact in
+    /// JavaScript.
+    pub const OWN: Range<u64> = 1 << 52..1 << 53;
 
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))

@@ -1,7 +1,7 @@
 //! Finds the state behind a request, and tells it of writes, set changes and the passing of time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -94,6 +94,10 @@ impl Cache {
         let family = families
             .entry((resource.group.clone(), resource.plural.clone()))
             .or_default();
+        family
+            .caches
+            .iter()
+            .for_each(|cache| cache.follow_resource(resource));
         let known = family.caches.iter().find(|cache| cache.set == set).cloned();
         let cache = known.unwrap_or_else(|| {
             let cache = Arc::new(ResourceCache::new(
@@ -145,6 +149,22 @@ impl Cache {
             id,
             outcome: Outcome::Unknown,
         }
+    }
+
+    /// The resources that have queries, as those know them.
+    pub fn resources_in_use(&self) -> HashSet<Arc<Resource>> {
+        self.resources()
+            .iter()
+            .flat_map(|cache| cache.versions_in_use())
+            .collect()
+    }
+
+    /// Call this with what discovery now says of a resource.
+    pub fn follow_resource(&self, resource: &Resource) {
+        let families = self.families.lock();
+        let family = families.get(&(resource.group.clone(), resource.plural.clone()));
+        let caches = family.into_iter().flat_map(|family| &family.caches);
+        caches.for_each(|cache| cache.follow_resource(resource));
     }
 
     /// Call this when the settings have changed.

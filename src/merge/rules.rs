@@ -46,7 +46,7 @@ pub enum Gone {
     Forbidden,
     #[error("a namespace stayed unreachable")]
     Unreachable,
-    #[error("the resource no longer exists")]
+    #[error("the resource no longer exists as it was")]
     ResourceRemoved,
     #[error("the set of namespaces changed")]
     SetChanged,

@@ -1,10 +1,13 @@
 //! Answers a list or watch from the cache.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream::iter};
-use http::{HeaderMap, HeaderValue, Response, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Response, Uri, header, request::Parts};
 
 use super::stream;
 use crate::{
@@ -15,6 +18,8 @@ use crate::{
     wire::{Codec, Format, ListOptions, Offer, Path, Resource, Status, negotiate},
 };
 
+/// Discovery answers most of these checks from memory.
+const RESOURCE_CHECK_PERIOD: Duration = Duration::from_secs(5);
 const REVISION_READS_AT_ONCE: usize = 8;
 /// Where a set's name would stand, for objects that are the same in every set.
 const BY_NAME: &str = "(by name)";
@@ -42,7 +47,38 @@ impl Merged {
             sets,
         });
         tokio::spawn(merged.clone().read_earlier_revisions());
+        tokio::spawn(Self::follow_resources(Arc::downgrade(&merged)));
         merged
+    }
+
+    /// A CRD can come back with another scope or Kind. A merged list finds that out by itself, from a
+    /// 404. A watch would carry the old Kind, and a read at cluster scope would only get a 403.
+    pub async fn confirm(&self, resource: Arc<Resource>, path: &Path, uri: &Uri) -> Arc<Resource> {
+        match resource.namespaced && !path.is_watch(uri.query().unwrap_or_default()) {
+            true => resource,
+            false => self.api_server.discovery.confirm(resource).await,
+        }
+    }
+
+    /// Does the same for open watches. A stand-in's has nothing upstream that would end.
+    async fn follow_resources(merged: Weak<Self>) {
+        loop {
+            tokio::time::sleep(RESOURCE_CHECK_PERIOD).await;
+            let Some(merged) = merged.upgrade() else {
+                return;
+            };
+            let in_use = merged.cache.resources_in_use().into_iter();
+            for it in in_use.filter(|it| it.may_be_custom()) {
+                let found =
+                    merged
+                        .api_server
+                        .discovery
+                        .resource(&it.group, &it.version, &it.plural);
+                if let Ok(Some(resource)) = found.await {
+                    merged.cache.follow_resource(&resource);
+                }
+            }
+        }
     }
 
     /// Of a namespaced resource.

@@ -204,7 +204,7 @@ impl Router {
             return Ok(answer);
         }
         // Whoever writes, the watchers must not see the write overtaken.
-        let write = write::begin(&self.merged.cache, path, &request);
+        let write = write::begin(&self.merged.cache, path, &mut request);
         let response = self.forward(caller, request).await;
         Ok(match write {
             Some(write) => write.follow(response, self.max_object_bytes),
@@ -240,6 +240,7 @@ impl Router {
                 }
             }
         };
+        let resource = self.merged.confirm(resource, path, request.uri()).await;
         let (mut head, _) = request.into_parts();
         let answerer = match absence::answerer(view, set, &resource, path, &head) {
             Ok(answerer) => answerer,

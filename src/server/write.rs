@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::{HeaderMap, Method, Request, Response, header};
 use http_body::{Frame, SizeHint};
 
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
     upstream::{Body, BoxError, boxed},
     wire::{self, Path},
 };
+
+const CBOR: &str = "application/cbor";
 
 /// What a write does, and so what its reply tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +38,7 @@ pub struct Tracked {
 }
 
 /// `None` if the request changes nothing that a source could cover.
-pub fn begin(cache: &Arc<Cache>, path: &Path, request: &Request<Body>) -> Option<Tracked> {
+pub fn begin(cache: &Arc<Cache>, path: &Path, request: &mut Request<Body>) -> Option<Tracked> {
     let kind = classify(request.method(), path)?;
     // As for RBAC, the path of a Namespace object has it lie in itself.
     let is_namespace = path.group.is_empty() && path.resource == "namespaces";
@@ -55,7 +57,26 @@ pub fn begin(cache: &Arc<Cache>, path: &Path, request: &Request<Body>) -> Option
         path.name.as_deref().map(|name| Key::new(namespace, name)),
         matches!(kind, Kind::Save | Kind::Scale),
     );
+    if kind != Kind::Opaque {
+        ask_for_a_readable_reply(request.headers_mut());
+    }
     Some(Tracked { guard, kind })
+}
+
+/// Other namespaces' events would wait in vain for a reply that is compressed, or in CBOR. Every
+/// client takes one that is not compressed, and those that prefer CBOR name JSON too.
+fn ask_for_a_readable_reply(headers: &mut HeaderMap) {
+    headers.remove(header::ACCEPT_ENCODING);
+    let accept = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
+    let Some(accept) = accept.filter(|it| it.contains(CBOR)) else {
+        return;
+    };
+    let others = Vec::from_iter(accept.split(',').filter(|it| !it.contains(CBOR)));
+    if !others.is_empty()
+        && let Ok(others) = others.join(",").trim().parse()
+    {
+        headers.insert(header::ACCEPT, others);
+    }
 }
 
 fn classify(method: &Method, path: &Path) -> Option<Kind> {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    ops::Range,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -20,11 +19,8 @@ use crate::{
     wire::{Decoded, List, Status},
 };
 
-/// Far above any cluster's revision, so the two are never confused, and still exact in JavaScript.
-const REVISIONS: Range<u64> = 1 << 52..1 << 53;
-
 pub fn is_stand_in(rv: Rv) -> bool {
-    REVISIONS.contains(&rv.0)
+    Rv::OWN.contains(&rv.0)
 }
 
 pub struct Objects {
@@ -56,7 +52,7 @@ impl Objects {
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default()
             .as_micros();
-        let start = Rv(REVISIONS.start + micros as u64 % REVISIONS.start);
+        let start = Rv(Rv::OWN.start + micros as u64 % Rv::OWN.start);
         let state = State {
             items: BTreeMap::new(),
             last_change: start,

@@ -20,6 +20,7 @@ use crate::{
 /// An older answer is still used, so that an outage delays nobody, but is asked for again.
 const FRESH_FOR: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(30);
+const CONFIRM_WAIT: Duration = Duration::from_secs(1);
 const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 const PARALLEL_FETCHES: usize = 16;
 
@@ -78,6 +79,19 @@ impl Discovery {
             Some(resource) => Ok(Some(resource)),
             None => Ok(find(Box::pin(self.refresh(key)).await?)),
         }
+    }
+
+    /// The resource as it is now, if the API server tells that soon. Otherwise as it was `known`.
+    pub async fn confirm(&self, known: Arc<Resource>) -> Arc<Resource> {
+        if !known.may_be_custom() {
+            return known;
+        }
+        let refresh = self.refresh((known.group.clone(), known.version.clone()));
+        let Ok(Ok(resources)) = tokio::time::timeout(CONFIRM_WAIT, Box::pin(refresh)).await else {
+            return known;
+        };
+        let found = resources.iter().find(|it| it.plural == known.plural);
+        found.cloned().unwrap_or(known)
     }
 
     /// Every resource, in kubectl's order: the core group, then the others as the server lists

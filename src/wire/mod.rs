@@ -43,6 +43,8 @@ pub enum DecodeError {
     Truncated,
     #[error("it is malformed: {0}")]
     Malformed(&'static str),
+    #[error("this resource is served only as whole objects, not as a Table or as metadata")]
+    NotConverted,
     #[error("it holds an object of more than {limit} bytes; raise --max-object-bytes")]
     TooLarge { limit: usize },
 }

@@ -32,6 +32,11 @@ impl Resource {
         self.group.is_empty() && self.plural == "namespaces"
     }
 
+    /// Whether it may be a CRD's, and so come back as another thing. Their groups have a dot.
+    pub fn may_be_custom(&self) -> bool {
+        self.group.contains('.')
+    }
+
     /// `v1` or `apps/v1`.
     pub fn api_version(&self) -> String {
         match self.group.as_str() {

@@ -94,6 +94,10 @@ async fn resume(
     query: &Arc<Query>,
     from: Rv,
 ) -> Result<Result<Admitted, Gone>, Failure> {
+    // It is from when a stand-in served this kind. The cluster would never get there.
+    if Rv::OWN.contains(&from.0) && !cache.backing.is_stand_in {
+        return Ok(Err(Gone::ResourceRemoved));
+    }
     if cache.is_unsure_of(from) {
         revision::read_revision(cache, query, &revision::generation(cache, query).await?).await?;
     }

@@ -19,7 +19,7 @@ use crate::{
     cache::memory::budget::Budget,
     object::{Namespace, Rv, Source},
     upstream::{self, Body, Discovery, Turn, Upstream},
-    wire::{Codec, Decoded, Frames, ListDecoder, Status, all_of},
+    wire::{Codec, DecodeError, Decoded, Format, Frames, ListDecoder, Status, all_of},
 };
 
 /// HTTP/1.1 has no pings, so there a watch must end by itself well within 45 s, and silence
@@ -183,6 +183,12 @@ impl ApiServer {
             .map_err(|error| ReadError::Lost(error.status()))?
             .into_parts();
         if head.status == StatusCode::OK {
+            // Some aggregated servers answer JSON whatever is asked. The client may accept that too.
+            let media = head.headers.get(header::CONTENT_TYPE);
+            let is_json = media.is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+            if is_json && spec.codec.encoding().format == Format::Protobuf {
+                return Err(Status::not_acceptable("this resource is served only as JSON").into());
+            }
             return Ok((body, turn));
         }
         drop(turn);
@@ -219,7 +225,10 @@ impl ApiServer {
             *large = Some(wait.await.ok().and_then(Result::ok));
         }
         let Some(chunk) = self.in_time(turn.during(next_chunk(body))).await?? else {
-            let list = download.decoder.finish().map_err(ReadError::Unreadable)?;
+            let list = download.decoder.finish().map_err(|error| match error {
+                DecodeError::NotConverted => Status::not_acceptable(error.to_string()).into(),
+                other => ReadError::Unreadable(other),
+            })?;
             return Ok(Some((Piece::Last(list), None)));
         };
         for _ in 0..chunk.len() / DECODED_PER_STEP {

@@ -19,7 +19,7 @@ use crate::{
     },
     merge::{Filter, QueryId, ReadGeneration},
     shared_read::SharedRead,
-    wire::Shape,
+    wire::{Resource, Shape},
 };
 
 /// How long a list that did not fit is streamed without another try, which would waste a read.
@@ -93,6 +93,13 @@ impl Query {
     /// A Table has cells, such as Age, that change with no event.
     pub fn is_table(&self) -> bool {
         matches!(self.reader.spec.codec.encoding().shape, Shape::Table { .. })
+    }
+
+    /// Whether it is of this `version` of its resource, and that is `now` gone or another thing.
+    pub fn is_outdated(&self, version: &Resource, now: Option<&Resource>) -> bool {
+        let own = &self.reader.spec.resource;
+        own.version == version.version
+            && now.is_none_or(|now| (&now.kind, now.namespaced) != (&own.kind, own.namespaced))
     }
 
     /// Whether its list is taken not to fit into the cache.

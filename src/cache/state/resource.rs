@@ -1,6 +1,6 @@
 //! One resource in one set. This file holds its lock, and wakes whoever waits on a change.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, futures::Notified};
@@ -153,6 +153,42 @@ impl ResourceCache {
         }
     }
 
+    /// Ends what was served of this resource under another scope or Kind, as before its CRD was made anew.
+    pub fn follow_resource(&self, resource: &Resource) {
+        if self.with(|state| {
+            state
+                .queries
+                .iter()
+                .any(|query| query.is_outdated(resource, Some(resource)))
+        }) {
+            self.close_version(
+                resource,
+                Some(resource),
+                &Failure::try_again("the resource has changed"),
+            );
+        }
+    }
+
+    /// The versions of the resource that have queries, as those know them.
+    pub fn versions_in_use(&self) -> Vec<Arc<Resource>> {
+        self.with(|state| {
+            let all = state
+                .queries
+                .iter()
+                .map(|query| &query.reader.spec.resource);
+            let versions: BTreeMap<_, _> = all.map(|it| (&it.version, it.clone())).collect();
+            versions.into_values().collect()
+        })
+    }
+
+    fn close_version(&self, version: &Resource, now: Option<&Resource>, failure: &Failure) {
+        self.update(|State { queries, index, .. }| {
+            queries.close(index, Gone::ResourceRemoved, failure, |query| {
+                query.is_outdated(version, now)
+            });
+        });
+    }
+
     /// The query for the best of `offers` that upstream has not `refused`, if one is left.
     pub fn query(
         &self,
@@ -212,8 +248,7 @@ impl ResourceCache {
     /// Learns from a failed read of `query`.
     pub fn handle_failure(&self, query: &Query, failure: &Failure) {
         match (failure.status.code, &failure.forbidden) {
-            // It may come back under another kind.
-            (404, _) => self.update(|state| state.close_queries(Gone::ResourceRemoved, failure)),
+            (404, _) => self.close_version(&query.reader.spec.resource, None, failure),
             (406, _) => self.update(|State { queries, index, .. }| {
                 queries.close(index, Gone::NotAcceptable, failure, |other| {
                     other.id == query.id

@@ -187,7 +187,9 @@ pub fn list(layout: &Layout, body: &[u8]) -> Result<FoundList, DecodeError> {
         Shape::Object if objects.is_some() => !style.kind.is_empty(),
         _ => style.kind == layout.list.kind,
     };
-    if !is_list {
+    if !is_list && layout.encoding.shape != Shape::Object && style.kind.ends_with("List") {
+        return Err(DecodeError::NotConverted);
+    } else if !is_list {
         return Err(Malformed("it is not the kind of list that was asked for"));
     }
     let shard_info = meta.shard_info.and_then(|span| body.get(span));
