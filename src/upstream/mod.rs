@@ -107,7 +107,7 @@ impl Upstream {
             dialer,
             permits: Semaphore::new(limits.max_upstream_requests.min(Semaphore::MAX_PERMITS)),
             max_requests: limits.max_upstream_requests,
-            pacer: Pacer::new(limits.max_upstream_requests),
+            pacer: Pacer::new(limits),
         })))
     }
 
@@ -241,6 +241,11 @@ impl Upstream {
         self.0.pacer.turn(asked).await
     }
 
+    /// How many of the cache's reads one query should have under way at once.
+    pub fn fan_out(&self) -> usize {
+        self.0.pacer.fan_out()
+    }
+
     /// As [`Self::send`], for one of the cache's reads. It takes no room from other requests.
     pub async fn send_in_turn(
         &self,
@@ -250,7 +255,7 @@ impl Upstream {
         let response = turn
             .during(self.exchange(Identity::Own, request, None))
             .await?;
-        turn.handle_reply(response.status());
+        turn.handle_reply(&response);
         Ok(response)
     }
 

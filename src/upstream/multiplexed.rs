@@ -32,7 +32,7 @@ use crate::telemetry::{Share, metrics::METRICS};
 
 /// The most that a stream whose reader has stalled can hold, and that an event on the same
 /// connection can find ahead of it for each list.
-const STREAM_WINDOW: u32 = 512 << 10;
+pub const STREAM_WINDOW: u32 = 512 << 10;
 const MAX_STREAMS: u32 = 500;
 /// Room for every stream to stall, so that those which do cannot starve the rest.
 const CONNECTION_WINDOW: u32 = 2 * MAX_STREAMS * STREAM_WINDOW;
@@ -56,7 +56,12 @@ pub struct Multiplexed {
     _open: Share,
 }
 
+/// In the extensions of a reply: the quickest answer that its connection has had, a ping's included.
+#[derive(Clone, Copy)]
+pub struct RoundTrip(pub Duration);
+
 struct Load {
+    round_trip: Duration,
     streams: usize,
     last_used: Instant,
 }
@@ -80,9 +85,8 @@ impl Multiplexed {
 
         // A request beyond the server's limit would wait in silence, perhaps behind watches, so
         // none is sent until the limit is known. It comes before the answer to a ping.
-        tokio::select! {
-            biased;
-            end = &mut connection => {
+        let pinged = Instant::now();
+        tokio::select! { biased; end = &mut connection => {
                 end?;
                 anyhow::bail!("the connection was closed at once");
             }
@@ -100,6 +104,7 @@ impl Multiplexed {
             sender,
             liveness,
             load: Mutex::new(Load {
+                round_trip: pinged.elapsed(),
                 streams: 0,
                 last_used: Instant::now(),
             }),
@@ -129,6 +134,7 @@ impl Multiplexed {
             Load {
                 streams: 0,
                 last_used,
+                ..
             } => last_used.elapsed(),
             _ => Duration::ZERO,
         }
@@ -154,6 +160,7 @@ impl Slot {
         }
 
         let (request, has_body) = (Request::from_parts(head, ()), !body.is_end_stream());
+        let sent = Instant::now();
         let opened = self.0.sender.clone().send_request(request, !has_body);
         let (reply, stream) = opened.map_err(Failure::untaken)?;
         let liveness = self.0.liveness.clone();
@@ -169,7 +176,13 @@ impl Slot {
         } else {
             reply.await
         };
-        let (head, stream) = reply.map_err(classify)?.into_parts();
+        let (mut head, stream) = reply.map_err(classify)?.into_parts();
+        let round_trip = {
+            let round_trip = &mut self.0.load.lock().round_trip;
+            *round_trip = sent.elapsed().min(*round_trip);
+            *round_trip
+        };
+        head.extensions.insert(RoundTrip(round_trip));
         let length = head.headers.get(CONTENT_LENGTH);
         let body = Download {
             remaining: length.and_then(|length| length.to_str().ok()?.parse().ok()),

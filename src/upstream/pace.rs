@@ -14,11 +14,19 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::telemetry::metrics::METRICS;
+use super::multiplexed::{RoundTrip, STREAM_WINDOW};
+use crate::{config::limits::Limits, telemetry::metrics::METRICS};
 
-const MOST_READS: usize = 64;
-/// Each reply adds one, so that a small account is not met with a burst.
+/// The most reads at once on a network without delay.
+const NEARBY_READS: usize = 64;
+/// A read on its way takes nothing of the server. So each time that the round trip holds this, as
+/// many again may be under way.
+const TIME_IN_SERVER: Duration = Duration::from_millis(5);
+const MOST_READS: usize = 768;
+/// Each reply adds to this, so that a small account is not met with a burst.
 const FIRST_READS: usize = 8;
+/// What a reply adds at most. It is one on a short round trip, where another step costs little.
+const LONGEST_STEP: usize = 4;
 /// For this long after a 429, the budget grows only by one in each [`PROBE_PERIOD`]. From three
 /// 429s a second on, the API server doubles its Retry-After for the whole priority level.
 const CAUTION: Duration = Duration::from_secs(10);
@@ -32,7 +40,10 @@ const SEAT_LAG: Duration = Duration::from_millis(20);
 pub struct Pacer(Mutex<State>);
 
 struct State {
-    most: usize,
+    /// What the limits allow, however long the round trip.
+    allowed: usize,
+    /// As the connection of the last reply measured it.
+    round_trip: Duration,
     budget: usize,
     under_way: usize,
     /// By when their work was asked for, so that one query is finished before the next begins.
@@ -54,12 +65,27 @@ pub struct Turn {
 pub struct Pause(Arc<Pacer>);
 
 impl Pacer {
-    pub fn new(max_requests: usize) -> Arc<Self> {
-        let most = MOST_READS.min(max_requests);
-        let budget = FIRST_READS.min(most);
+    pub fn new(limits: &Limits) -> Arc<Self> {
+        // Each read can have a window's worth on its way in, which the cache does not count.
+        let affordable = limits.max_cache_bytes() / 8 / STREAM_WINDOW as usize;
+        Self::allowing(
+            affordable
+                .clamp(NEARBY_READS, MOST_READS)
+                .min(limits.max_upstream_requests),
+        )
+    }
+
+    /// How many sources one query should ask at once. The rest is left to other queries.
+    pub fn fan_out(&self) -> usize {
+        self.0.lock().most().max(NEARBY_READS) / 2
+    }
+
+    fn allowing(allowed: usize) -> Arc<Self> {
+        let budget = FIRST_READS.min(allowed);
         METRICS.upstream_read_budget.set(budget as i64);
         Arc::new(Self(Mutex::new(State {
-            most,
+            allowed,
+            round_trip: Duration::ZERO,
             budget,
             under_way: 0,
             waiting: BTreeMap::new(),
@@ -126,6 +152,16 @@ impl Pacer {
 }
 
 impl State {
+    fn delay(&self) -> usize {
+        (self.round_trip.as_millis() / TIME_IN_SERVER.as_millis()) as usize
+    }
+
+    fn most(&self) -> usize {
+        NEARBY_READS
+            .saturating_mul(1 + self.delay())
+            .min(self.allowed)
+    }
+
     /// After a burst of 429s, this leaves about as many reads as the server did take.
     fn shrink(&mut self) {
         self.budget = self.budget.min(self.under_way).saturating_sub(1).max(1);
@@ -136,7 +172,12 @@ impl State {
     fn grow(&mut self) {
         let is_cautious = self.last_throttled.is_some_and(|at| at.elapsed() < CAUTION);
         if !is_cautious || self.last_resized.elapsed() >= PROBE_PERIOD {
-            self.budget = self.most.min(self.budget + 1);
+            let step = if is_cautious {
+                1
+            } else {
+                LONGEST_STEP.min(1 + self.delay() / 3)
+            };
+            self.budget = self.most().min(self.budget + step);
             self.last_resized = Instant::now();
         }
     }
@@ -153,9 +194,13 @@ impl Turn {
         step.await
     }
 
-    pub fn handle_reply(&self, status: StatusCode) {
+    /// Any other 429 is about one kind, such as one whose conversion webhook is down.
+    pub fn handle_reply<B>(&self, reply: &Response<B>) {
         self.pacer.change(|state| {
-            if status == StatusCode::TOO_MANY_REQUESTS {
+            if let Some(RoundTrip(time)) = reply.extensions().get() {
+                state.round_trip = *time;
+            }
+            if was_given_no_seat(reply) {
                 state.shrink();
             } else if !state.waiting.is_empty() {
                 state.grow();
@@ -202,9 +247,43 @@ mod tests {
 
     use super::*;
 
+    fn refusal(media: &str) -> Response<()> {
+        let reply = Response::builder()
+            .status(429)
+            .header(RETRY_AFTER, 1)
+            .header(CONTENT_TYPE, media);
+        reply
+            .header("x-kubernetes-pf-prioritylevel-uid", "1")
+            .body(())
+            .unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_kinds_own_429_leaves_the_budget_alone() {
+        let pacer = Pacer::allowing(8);
+        pacer
+            .turn(Instant::now())
+            .await
+            .handle_reply(&refusal("application/json"));
+        assert_eq!(pacer.0.lock().budget, 8);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_round_trip_raises_the_most_reads_but_not_the_first() {
+        for (millis, most) in [(0, 64), (2, 64), (50, 704), (500, MOST_READS)] {
+            let (pacer, mut reply) = (Pacer::allowing(MOST_READS), Response::new(()));
+            reply
+                .extensions_mut()
+                .insert(RoundTrip(Duration::from_millis(millis)));
+            pacer.turn(Instant::now()).await.handle_reply(&reply);
+            let state = pacer.0.lock();
+            assert_eq!((state.budget, state.most()), (FIRST_READS, most));
+        }
+    }
+
     #[tokio::test(start_paused = true)]
     async fn work_that_was_asked_for_earlier_goes_first() {
-        let (pacer, start) = (Pacer::new(1), Instant::now());
+        let (pacer, start) = (Pacer::allowing(1), Instant::now());
         let order = Mutex::new(Vec::new());
         let read = async |asked: u64| {
             let _turn = pacer.turn(start + Duration::from_secs(asked)).await;
@@ -217,23 +296,23 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_budget_shrinks_to_what_the_server_took_and_grows_after_a_while() {
-        let (pacer, asked) = (Pacer::new(8), Instant::now());
+        let (pacer, asked) = (Pacer::allowing(8), Instant::now());
         let mut turns = join_all((0..8).map(|_| pacer.turn(asked))).await;
         for refused in turns.split_off(2) {
-            refused.handle_reply(StatusCode::TOO_MANY_REQUESTS);
+            refused.handle_reply(&refusal("text/plain"));
         }
         let mut next = pin!(pacer.turn(asked));
         assert!((&mut next).now_or_never().is_none());
-        turns[0].handle_reply(StatusCode::OK);
+        turns[0].handle_reply(&Response::new(()));
         assert!((&mut next).now_or_never().is_none());
         advance(PROBE_PERIOD).await;
-        turns[1].handle_reply(StatusCode::OK);
+        turns[1].handle_reply(&Response::new(()));
         assert!(next.now_or_never().is_some());
     }
 
     #[tokio::test(start_paused = true)]
     async fn neither_a_silent_read_nor_one_that_was_given_up_keeps_its_turn() {
-        let (pacer, asked) = (Pacer::new(1), Instant::now());
+        let (pacer, asked) = (Pacer::allowing(1), Instant::now());
         let mut silent = pacer.turn(asked).await;
         assert!(pacer.turn(asked).now_or_never().is_none());
         tokio::select! {

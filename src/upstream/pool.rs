@@ -4,6 +4,7 @@
 //! a hundred watches.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Weak},
     time::{Duration, Instant, SystemTime},
 };
@@ -44,6 +45,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 /// HTTP/1.1 has no ping to show that a connection outlived sleep or a dropped VPN.
 const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_PARALLEL_DIALS: usize = 16;
+/// The API server's streams for a connection. Those who come after so many dial another at once.
+const REQUESTS_PER_DIAL: usize = 100;
 /// The pause before each new try of a request that the server did not take, in milliseconds.
 const RESEND_PAUSES: [u64; 8] = [0, 0, 0, 10, 30, 100, 300, 1000];
 /// The same for one that found no seat because of nsmux's own reads.
@@ -64,8 +67,9 @@ struct State {
     multiplexed: Vec<Arc<Multiplexed>>,
     /// HTTP/1.1 connections that await a request, the longest idle first.
     idle: Vec<(http1::SendRequest<Body>, SystemTime)>,
-    /// The dial that all waiting requests share.
-    dial: Option<Dial>,
+    /// The dials under way, by number, each with how many requests wait for it.
+    dials: BTreeMap<u64, (Dial, usize)>,
+    dialled: u64,
     /// Set while the last dial stands failed.
     outage: Option<(SendError, Instant)>,
     http2: Option<bool>,
@@ -214,7 +218,7 @@ impl Pool {
         }
     }
 
-    /// Joins the dial under way, or starts one. It runs in a task, so that it outlives the
+    /// Joins a dial under way, or starts one. It runs in a task, so that it outlives the
     /// requests that give up on it.
     fn shared_dial(
         self: &Arc<Self>,
@@ -223,13 +227,22 @@ impl Pool {
         let outage = state.outage.clone();
         let outage = outage.filter(|(_, at)| at.elapsed() < OUTAGE_MEMORY);
         let not_before = outage.as_ref().map(|(_, at)| *at + REDIAL_PAUSE);
-        let dial = state.dial.get_or_insert_with(|| {
-            let task = tokio::spawn(self.clone().replenish(not_before));
+        let may_add = state.outage.is_none() && state.dials.len() < MAX_PARALLEL_DIALS;
+        let last = state.dials.last_key_value();
+        let joined = last.filter(|(_, (_, waiting))| !may_add || *waiting < REQUESTS_PER_DIAL);
+        state.dialled += 1;
+        let number = joined.map_or(state.dialled, |(number, _)| *number);
+        let (dial, waiting) = state.dials.entry(number).or_insert_with(|| {
+            let task = tokio::spawn(self.clone().replenish(number, not_before));
             let cancelled = |_| Err(SendError::unreachable(&anyhow!("nsmux is shutting down")));
-            task.map(move |end| end.unwrap_or_else(cancelled))
-                .boxed()
-                .shared()
+            (
+                task.map(move |end| end.unwrap_or_else(cancelled))
+                    .boxed()
+                    .shared(),
+                0,
+            )
         });
+        *waiting += 1;
         let dial = dial.clone();
         async move {
             match outage {
@@ -239,13 +252,17 @@ impl Pool {
         }
     }
 
-    async fn replenish(self: Arc<Self>, not_before: Option<Instant>) -> Result<(), SendError> {
+    async fn replenish(
+        self: Arc<Self>,
+        number: u64,
+        not_before: Option<Instant>,
+    ) -> Result<(), SendError> {
         if let Some(at) = not_before {
             tokio::time::sleep_until(at.into()).await;
         }
         let opened = self.open(Purpose::Requests).await;
         let mut state = self.state.lock();
-        state.dial = None;
+        state.dials.remove(&number);
         match opened? {
             Opened::Http2(connection) => state.multiplexed.push(connection),
             Opened::Http1(sender) => state.idle.push((sender, SystemTime::now())),

@@ -8,9 +8,7 @@ use tokio::{task::coop::consume_budget, time::sleep_until};
 use crate::{
     cache::{
         memory::budget::{Charge, Full},
-        source::{
-            failure::Failure, lister_watcher::ReadError, reader::OpenWatch, snapshot::FAN_OUT,
-        },
+        source::{failure::Failure, lister_watcher::ReadError, reader::OpenWatch},
         state::{feed_source::FeedSource, query::Query, resource::ResourceCache},
     },
     object::{Rv, Source},
@@ -49,7 +47,7 @@ pub async fn open_all(
     };
     stream::iter(sources)
         .map(open)
-        .buffer_unordered(FAN_OUT)
+        .buffer_unordered(query.reader.upstream.fan_out())
         .try_collect()
         .await
 }

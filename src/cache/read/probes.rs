@@ -13,7 +13,6 @@ use crate::{
             failure::Failure,
             lister_watcher::{At, ListerWatcher, QuerySpec, ReadError, join_pieces},
             reader::{Reader, despite_throttling},
-            snapshot::FAN_OUT,
         },
         state::resource::ResourceCache,
     },
@@ -92,7 +91,11 @@ async fn probe(cache: &ResourceCache) -> Result<(), Failure> {
     let probes =
         stream::iter(doubtful).map(|source| async move { (access(reader, &source).await, source) });
     let (mut found, mut failed) = (Vec::new(), Vec::new());
-    for (result, source) in probes.buffer_unordered(FAN_OUT).collect::<Vec<_>>().await {
+    for (result, source) in probes
+        .buffer_unordered(reader.upstream.fan_out())
+        .collect::<Vec<_>>()
+        .await
+    {
         match result {
             Ok(access) => found.push((source, access)),
             Err(failure) => failed.push((source, failure)),

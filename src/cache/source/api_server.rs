@@ -111,6 +111,10 @@ impl ListerWatcher for ApiServer {
         Box::pin(async move { self.open_watch(spec, &uri(spec, source, &parameters)).await })
     }
 
+    fn fan_out(&self) -> usize {
+        self.upstream.fan_out()
+    }
+
     fn longest_watch(&self) -> Duration {
         if self.upstream.speaks_http2() {
             Duration::MAX

@@ -13,6 +13,9 @@ use crate::{
     wire::{Codec, DecodeError, Decoded, Encoding, List, Resource, Status},
 };
 
+/// How many sources one query asks at once on a network without delay.
+pub const FAN_OUT: usize = 32;
+
 /// What a query asks of every source.
 #[derive(Clone)]
 pub struct QuerySpec {
@@ -83,6 +86,11 @@ pub trait ListerWatcher: Send + Sync {
 
     fn longest_watch(&self) -> Duration {
         Duration::MAX
+    }
+
+    /// How many sources one query asks at once.
+    fn fan_out(&self) -> usize {
+        FAN_OUT
     }
 
     /// A list waits for the revision to reach `rv`. A cluster's gets there by itself.

@@ -7,16 +7,16 @@ use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 
 use super::{
     failure::Failure,
-    lister_watcher::At,
+    lister_watcher::{At, FAN_OUT},
     reader::{FIRST_PAGE, LONGEST_PAGE, Reader},
-    snapshot::{Extent, FAN_OUT, Listed},
+    snapshot::{Extent, Listed},
 };
 use crate::{
     object::{Members, Object, Rv, Source},
     wire::{Codec, ContinueToken, List, Resume},
 };
 
-/// How many sources of unknown size are tried at first. From then on it is [`FAN_OUT`].
+/// How many sources of unknown size are tried at first. From then on it is the full fan-out.
 const FIRST_GUESS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,7 +141,11 @@ impl<'a> PageRead<'a> {
 
     /// Reads until the parts begin with exactly one page, or there is no more.
     async fn fill(&mut self) -> Result<(), PageError> {
-        let (reader, rv, mut guesses) = (self.reader, self.rv, FIRST_GUESS);
+        let (reader, rv, fan_out) = (self.reader, self.rv, self.reader.upstream.fan_out());
+        // The first page asks every source anyway. Far from the server, one round trip is worth more
+        // than the objects that this reads in vain.
+        let is_far = fan_out > FAN_OUT && self.resumed.is_none();
+        let mut guesses = if is_far { fan_out } else { FIRST_GUESS };
         loop {
             let limits = self.next_limits(guesses);
             if limits.iter().all(|limit| *limit == 0) {
@@ -152,9 +156,9 @@ impl<'a> PageRead<'a> {
                 .map(|(part, limit)| Box::pin(part.read(reader, rv, limit)) as _)
                 .collect();
             if reads.len() >= guesses {
-                guesses = FAN_OUT;
+                guesses = fan_out;
             }
-            let reads = stream::iter(reads).buffer_unordered(FAN_OUT);
+            let reads = stream::iter(reads).buffer_unordered(fan_out);
             reads.try_collect::<()>().await?;
         }
     }
@@ -207,7 +211,7 @@ impl<'a> PageRead<'a> {
             let reads: Vec<BoxFuture<_>> = asked
                 .map(|part| Box::pin(part.count(reader, rv, counts)) as _)
                 .collect();
-            let mut reads = stream::iter(reads).buffer_unordered(FAN_OUT);
+            let mut reads = stream::iter(reads).buffer_unordered(reader.upstream.fan_out());
             while let Some(count) = reads.try_next().await? {
                 total = total.saturating_add(count);
             }

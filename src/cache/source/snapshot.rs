@@ -11,9 +11,6 @@ use crate::{
     wire::{Codec, ContinueToken, List, Resume},
 };
 
-/// How many sources of one query are asked at once.
-pub const FAN_OUT: usize = 32;
-
 /// What to do if the API server's watch cache has not reached the revision of an exact list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WhenBehind {
@@ -138,7 +135,9 @@ impl Listed {
                 _ => Err(failure),
             }
         };
-        let mut parts = stream::iter(sources).map(read).buffer_unordered(FAN_OUT);
+        let mut parts = stream::iter(sources)
+            .map(read)
+            .buffer_unordered(reader.upstream.fan_out());
         while let Some(list) = parts.try_next().await? {
             self.add(list);
         }
