@@ -92,7 +92,7 @@ async fn sync(
     took.as_secs_f64() * 1e3
 }
 
-fn build_client() -> Option<PathBuf> {
+pub fn build_client() -> Option<PathBuf> {
     eprintln!("building the controller-runtime client");
     let binary = scratch().join("coldstart");
     let status = Command::new("go")

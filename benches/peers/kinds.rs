@@ -20,12 +20,7 @@ pub async fn many_kinds(stage: &mut Stage, results: &mut Results) {
     stage.grow_namespaces(stage.options.namespaces * 10).await;
     let (stage, namespaces) = (&*stage, stage.namespaces.len());
     eprintln!("{namespaces} namespaces and {KINDS} kinds");
-    let kinds = (0..KINDS).map(|number| {
-        let (plural, kind) = (format!("widget{number}s"), format!("Widget{number}"));
-        Kind::new(CUSTOM_GROUP, "v1", plural.leak(), kind.leak())
-    });
-    let kinds = Vec::from_iter(kinds);
-    join_all(kinds.iter().map(|kind| stage.cluster.install(*kind))).await;
+    let kinds = install(stage).await;
 
     let balancer = Balancer::start(vec![stage.cluster.address()]).await;
     let nsmux = stage.nsmux_with(stage.tenant.kubeconfig_via(balancer.address()));
@@ -59,6 +54,19 @@ pub async fn many_kinds(stage: &mut Stage, results: &mut Results) {
     pace::reset(stage, results, &nsmux, &balancer).await;
     drop((watches, nsmux));
     rest().await;
+}
+
+/// The custom kinds, which have no objects.
+pub async fn install(stage: &Stage) -> Vec<Kind> {
+    let kinds = (0..KINDS).map(|number| {
+        let (plural, kind) = (format!("widget{number}s"), format!("Widget{number}"));
+        Kind::new(CUSTOM_GROUP, "v1", plural.leak(), kind.leak())
+    });
+    let kinds = Vec::from_iter(kinds);
+    if !stage.cluster.admin().answers(&kinds[0].all()).await {
+        join_all(kinds.iter().map(|kind| stage.cluster.install(*kind))).await;
+    }
+    kinds
 }
 
 /// Of the API server. Memory is in MiB.

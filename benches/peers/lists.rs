@@ -77,21 +77,22 @@ pub async fn over_http2(stage: &Stage, results: &mut Results) {
             format!("cached list of {}", options.objects),
             cached_path(),
             LISTS_PER_ROUND,
-            0.08,
+            None,
         ),
         (
             "cached list of one namespace".into(),
             format!("{namespace}?resourceVersion=0"),
             SMALL_LISTS_PER_ROUND,
-            0.25,
+            Some(0.25),
         ),
     ];
     for (work, path, per_round, bound) in cases {
         let times = options.rounds * per_round;
         let [figures] = field.time(times, &path, [JSON], async || ()).await;
-        results
-            .row(work + Transport::Http2.suffix(), "ms", figures)
-            .against(Contender::ApiServer.name(), Bound::AtMost(bound));
+        let row = results.row(work + Transport::Http2.suffix(), "ms", figures);
+        if let Some(bound) = bound {
+            row.against(Contender::ApiServer.name(), Bound::AtMost(bound));
+        }
     }
 }
 

@@ -6,6 +6,8 @@ mod support;
 mod audience;
 mod cold_start;
 mod contender;
+mod delay;
+mod distance;
 mod fan_out;
 mod http;
 mod http2;
@@ -72,6 +74,11 @@ struct Options {
     #[arg(long, default_value_t = 1, value_parser = at_least_one)]
     threads: usize,
 
+    /// Another nsmux to measure, such as an earlier release
+    #[arg(long)]
+    #[serde(skip)]
+    binary: Option<PathBuf>,
+
     /// Where the table, the JSON and the plot go
     #[arg(long, default_value = "target/peers")]
     #[serde(skip)]
@@ -95,6 +102,7 @@ enum Part {
     Kubectl,
     Memory,
     ScaleWatchers,
+    Distance,
     ColdStart,
     ScaleNamespaces,
     ManyKinds,
@@ -136,6 +144,9 @@ async fn main() {
             .exit();
     }
 
+    if let Some(binary) = &options.binary {
+        support::Nsmux::use_binary(binary.clone());
+    }
     let mut stage = Stage::build(options.clone()).await;
     let mut results = Results::new(&stage);
     // Later parts grow the cluster, so the order is fixed.
@@ -155,6 +166,7 @@ async fn main() {
             Part::Kubectl => kubectl::get_pods(&stage, &mut results).await,
             Part::Memory => memory::memory(&stage, &mut results).await,
             Part::ScaleWatchers => scale::watchers(&stage, &mut results).await,
+            Part::Distance => distance::distance(&stage, &mut results).await,
             Part::ColdStart => cold_start::cold_start(&mut stage, &mut results).await,
             Part::ScaleNamespaces => scale::namespaces(&mut stage, &mut results).await,
             Part::ManyKinds => kinds::many_kinds(&mut stage, &mut results).await,

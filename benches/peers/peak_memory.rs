@@ -1,19 +1,23 @@
 //! The most memory that nsmux takes when its clients are careless, or its cache is full.
 
+use std::{sync::atomic::Ordering, time::Duration};
+
 use futures::{StreamExt, future::join_all, stream};
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    delay,
     process::{peak_resident, resident},
     results::{Bound, Results},
     stage::{Stage, rest},
-    support::{CONFIGMAPS, Client, Method, PATIENCE, READ, SECRETS, rv},
+    support::{CONFIGMAPS, Client, Method, Nsmux, PATIENCE, READ, SECRETS, rv},
 };
 
 const LIMIT: usize = 128;
-/// Of about 1 MB each. They fill three quarters of the limit.
+const SMALL_LIMIT: usize = 32;
+/// Of about 1 MB each. They fill three quarters of the larger limit.
 const SECRETS_AT_FIRST: usize = 100;
 const STALLED_READERS: usize = 16;
 const FIRST_PAGES: usize = 40;
@@ -89,21 +93,59 @@ async fn full_cache(stage: &Stage, results: &mut Results) {
     assert!(!informer.is_finished(), "the feed fits, and yet it ended");
 
     write_all(SECRETS_AT_FIRST..2 * SECRETS_AT_FIRST, true).await;
-    informer.await.expect("the informer");
-    assert_eq!(client.get(&SECRETS.all()).await.status, 429);
+    assert_eq!(client.get(&SECRETS.all()).await.status, 200);
+    assert!(!informer.is_finished(), "the feed ended at the limit");
+    add_peak(results, "1 MB Secrets past a limit", LIMIT, &nsmux);
+    drop((informer, stalled, nsmux));
+    too_large(stage, results).await;
+}
 
+/// An informer with a streaming list, of Secrets that are many times the cache.
+async fn too_large(stage: &Stage, results: &mut Results) {
+    let hop = delay::start(stage.cluster.address(), Duration::ZERO);
+    let nsmux = stage
+        .nsmux_with(stage.tenant.kubeconfig_via(hop))
+        .namespaces(stage.usual_namespaces());
+    let nsmux = nsmux
+        .args(["--tls", &format!("--max-cache-bytes={SMALL_LIMIT}MiB")])
+        .start()
+        .await;
+    let (carried, mut sent) = (delay::CARRIED.load(Ordering::Relaxed), 0);
+    let query = "watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+    let mut watch = nsmux
+        .client()
+        .watch(&format!("{}?{query}", SECRETS.all()))
+        .await;
+    for _ in 0..2 * SECRETS_AT_FIRST {
+        sent += watch.frame_within(PATIENCE).await.expect("a Secret").len();
+    }
+    assert!(watch.next().await.ends_initial_events());
+    let work = format!(
+        "an informer of {} MB of Secrets under a limit",
+        2 * SECRETS_AT_FIRST
+    );
+    add_peak(results, &work, SMALL_LIMIT, &nsmux);
+    let read = delay::CARRIED.load(Ordering::Relaxed) - carried;
+    let figures = [
+        ("nsmux", read as f64 / 1e6),
+        ("what it is sent", sent as f64 / 1e6),
+    ];
+    let row = results.row("the same, read from the API server".into(), "MB", figures);
+    row.against("what it is sent", Bound::AtMost(1.5));
+}
+
+fn add_peak(results: &mut Results, work: &str, limit: usize, nsmux: &Nsmux) {
     let bound = "1.25 × limit + 32";
     let figures = [
         ("nsmux", peak_resident(nsmux.pid())),
-        (bound, 1.25 * LIMIT as f64 + 32.0),
+        (bound, 1.25 * limit as f64 + 32.0),
     ];
-    results
-        .row(
-            format!("1 MB Secrets past a limit of {LIMIT} MiB, peak memory"),
-            "MiB",
-            figures,
-        )
-        .against(bound, Bound::AtMost(1.0));
+    let row = results.row(
+        format!("{work} of {limit} MiB, peak memory"),
+        "MiB",
+        figures,
+    );
+    row.against(bound, Bound::AtMost(1.0));
 }
 
 /// Once it is synced, gives what reads its watch to the end.

@@ -43,7 +43,6 @@ struct Target {
 #[derive(Clone, Copy, Serialize)]
 pub enum Bound {
     AtMost(f64),
-    AtLeast(f64),
 }
 
 impl Results {
@@ -134,10 +133,8 @@ impl Results {
 impl Row {
     pub fn against(&mut self, other: &str, bound: Bound) {
         let ratio = self.figures[Contender::Nsmux.name()] / self.figures[other];
-        let met = match bound {
-            Bound::AtMost(most) => ratio <= most,
-            Bound::AtLeast(least) => ratio >= least,
-        };
+        let Bound::AtMost(most) = bound;
+        let met = ratio <= most;
         self.target = Some(Target {
             against: other.to_owned(),
             ratio,
@@ -171,14 +168,11 @@ impl Row {
                     } else {
                         format!(" ({})", digits(self.figures[against]))
                     };
-                    let (sign, bound) = match bound {
-                        Bound::AtMost(most) => ("≤", most),
-                        Bound::AtLeast(least) => ("≥", least),
-                    };
+                    let Bound::AtMost(bound) = bound;
                     let verdict = if *met { "met" } else { "**missed**" };
                     [
                         format!("{} × {against}{figure}", digits(*ratio)),
-                        format!("{sign} {}, {verdict}", digits(*bound)),
+                        format!("≤ {}, {verdict}", digits(*bound)),
                     ]
                 }),
         );

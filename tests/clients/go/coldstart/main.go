@@ -1,28 +1,40 @@
-// Command coldstart syncs a controller-runtime cache of ConfigMaps, prints their number and exits.
+// Command coldstart syncs a controller-runtime cache, prints the number of its ConfigMaps and exits.
 // With namespaces as arguments it uses the multi-namespace cache, else the cluster-wide one.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log"
-	"os"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 )
 
 func main() {
-	count, err := syncAndCount(context.Background(), os.Args[1:])
+	group := flag.String("group", "", "the group of -kinds")
+	kinds := flag.String("kinds", "", "kinds of version v1 to sync in place of ConfigMaps, with commas between them")
+	flag.Parse()
+
+	var custom []schema.GroupVersionKind
+	for kind := range strings.FieldsFuncSeq(*kinds, func(r rune) bool { return r == ',' }) {
+		custom = append(custom, schema.GroupVersionKind{Group: *group, Version: "v1", Kind: kind})
+	}
+	count, err := syncAndCount(context.Background(), custom, flag.Args())
 	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println(count)
 }
 
-func syncAndCount(ctx context.Context, namespaces []string) (int, error) {
+// syncAndCount counts only ConfigMaps.
+func syncAndCount(ctx context.Context, custom []schema.GroupVersionKind, namespaces []string) (int, error) {
 	cluster, err := config.GetConfig()
 	if err != nil {
 		return 0, err
@@ -41,11 +53,25 @@ func syncAndCount(ctx context.Context, namespaces []string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if _, err := informers.GetInformer(ctx, &corev1.ConfigMap{}); err != nil {
-		return 0, err
+	var objects []client.Object
+	for _, kind := range custom {
+		object := &unstructured.Unstructured{}
+		object.SetGroupVersionKind(kind)
+		objects = append(objects, object)
+	}
+	if len(custom) == 0 {
+		objects = append(objects, &corev1.ConfigMap{})
+	}
+	for _, object := range objects {
+		if _, err := informers.GetInformer(ctx, object); err != nil {
+			return 0, err
+		}
 	}
 	go func() { log.Fatal(informers.Start(ctx)) }()
 	informers.WaitForCacheSync(ctx)
+	if len(custom) > 0 {
+		return 0, nil
+	}
 
 	var all corev1.ConfigMapList
 	err = informers.List(ctx, &all, client.UnsafeDisableDeepCopy)
