@@ -180,6 +180,7 @@ impl Cache {
     }
 
     /// The resource and the name of each such object in the namespace that the set's feeds hold.
+    #[expect(dead_code, reason = "the status does not show them yet")]
     pub fn objects_with_finalizers(
         &self,
         set: &str,

@@ -50,6 +50,8 @@ pub struct Change {
 #[derive(Clone)]
 pub struct Cluster {
     pub revision: Revision,
+    /// Bytes that each object and each frame has besides what it needs.
+    pub padding: usize,
     /// Each object's revision, and whether it has the label.
     objects: [Option<(Revision, bool)>; OBJECTS],
     all: Vec<Change>,
@@ -133,7 +135,7 @@ impl Change {
     }
 
     pub fn from_frame(frame: &[u8]) -> Option<Self> {
-        let [kind, id, rv @ ..] = <[u8; 6]>::try_from(frame).ok()?;
+        let [kind, id, rv @ ..] = *frame.first_chunk::<6>().filter(|_| frame[0] != b'{')?;
         Some(Self {
             kind: Self::KINDS[usize::from(kind)],
             id: Id(id.into()),
@@ -154,6 +156,7 @@ impl Cluster {
     pub fn new() -> Self {
         Self {
             revision: 1,
+            padding: 0,
             objects: [None; OBJECTS],
             all: Vec::new(),
             labelled: Vec::new(),
@@ -223,7 +226,13 @@ impl Cluster {
         Event {
             kind,
             object: self.object(id, written, rv, "watch"),
-            frame: Bytes::copy_from_slice(&[kind as u8, id.0 as u8, a, b, c, d]),
+            frame: Bytes::from(
+                [
+                    &[kind as u8, id.0 as u8, a, b, c, d],
+                    &vec![0; self.padding][..],
+                ]
+                .concat(),
+            ),
         }
     }
 
@@ -248,7 +257,15 @@ impl Cluster {
                 true => LabelBits::default().with(b"x", "y"),
                 false => LabelBits::default(),
             },
-            body: [&head, labels, "}}"].concat().into(),
+            body: [
+                &head,
+                labels,
+                r#"},"data":""#,
+                &"x".repeat(self.padding),
+                "\"}",
+            ]
+            .concat()
+            .into(),
         }
     }
 

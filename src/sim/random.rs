@@ -104,7 +104,7 @@ impl Schedule {
             } else {
                 usize::MAX
             },
-            cache_bytes: (rng.u8(..8) == 0).then(|| rng.usize(1_500..6_000)),
+            cache_bytes: (rng.u8(..8) == 0).then(|| rng.usize(6_000..20_000)),
             feeds: (rng.u8(..12) == 0).then(|| rng.usize(1..=2)),
             cached_reads: rng.u8(..3) == 0,
             skip_forbidden: rng.u8(..3) == 0,

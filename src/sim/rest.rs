@@ -8,7 +8,7 @@ use super::{
     cluster::Cluster,
     faults::Fault,
     record::{End, Point},
-    world::{Step, World},
+    world::{LARGE_OBJECT, Step, World},
 };
 use crate::merge::Gone;
 
@@ -87,17 +87,19 @@ async fn heal(world: &mut World) {
     world.heal();
 }
 
-/// Whether the client waits for a feed, and rightly: all that there may be are in use.
-fn lacks_a_feed(world: &World, client: usize) -> bool {
-    let (refusal, feeds) = (
-        &world.clients[client].refusal,
-        world.nsmux.cache.report().feeds,
-    );
-    refusal
-        .as_ref()
-        .is_some_and(|it| it.contains("--max-feeds"))
-        && Some(feeds.len()) == world.setup.feeds
+/// Whether the client is refused at a limit, and rightly: nothing is left that could make room.
+fn lacks_room(world: &World, client: usize) -> bool {
+    let (refusal, report) = (&world.clients[client].refusal, world.nsmux.cache.report());
+    let names = |flag| refusal.as_ref().is_some_and(|it| it.contains(flag));
+    let (feeds, bytes) = (&report.feeds, &report.limits[0]);
+    let has_no_feed = names("--max-feeds") && Some(feeds.len()) == world.setup.feeds;
+    // An object on its way in, and the keys of a feed.
+    let has_no_bytes = names("--max-cache-bytes")
+        && feeds.iter().all(|feed| feed.keys_only)
+        && bytes.used + 3 * LARGE_OBJECT > bytes.limit;
+    (has_no_feed || has_no_bytes)
         && feeds.iter().all(|feed| feed.watchers > 0)
+        && report.troubles.iter().any(|it| it.state == "refusing")
 }
 
 /// A client that keeps trying must get synced. Only the first `informers` list again after a 410.
@@ -119,7 +121,7 @@ async fn settle(world: &mut World, informers: usize) -> Verdict {
             while world.read(client) {}
             is_quiet &= items(world) == before;
             let resumes = world.clients[client].point.is_some();
-            let is_stuck = lacks_a_feed(world, client);
+            let is_stuck = lacks_room(world, client);
             if world.clients[client].is_idle() && (resumes || client < informers) {
                 world
                     .step(Step::Ask(

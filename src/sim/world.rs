@@ -63,6 +63,9 @@ pub struct Client {
     stream: Option<(usize, Stream)>,
 }
 
+/// Under a small cache, so that objects take far more of it than their keys do.
+pub const LARGE_OBJECT: usize = 1_500;
+
 type NamespaceTask = AbortOnDropHandle<Option<()>>;
 
 pub struct World {
@@ -96,6 +99,7 @@ impl Client {
 impl World {
     pub fn new(setup: Setup) -> Self {
         let server = ApiServer::new(setup.habits);
+        server.state().cluster.padding = setup.cache_bytes.map_or(0, |_| LARGE_OBJECT);
         let record = first_record(&setup);
         Self {
             nsmux: Nsmux::start(setup, server.clone()),

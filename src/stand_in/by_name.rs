@@ -87,9 +87,8 @@ async fn namespace(
         Err(ReadError::Rejected(Status { code: 403, .. })) => {
             Ok(matches!(members, Members::Named(_)).then(|| minimal(&Namespace::new(name))))
         }
-        Err(
-            ReadError::Rejected(status) | ReadError::Lost(status) | ReadError::OverBudget(status),
-        ) => Err(status),
+        Err(ReadError::Rejected(status) | ReadError::Lost(status)) => Err(status),
+        Err(ReadError::OverBudget(full)) => Err(full.into()),
         Err(ReadError::Unreadable(why)) => Err(Status::bad_gateway(format!(
             "nsmux cannot read the namespace {name}: {why}"
         ))),

@@ -158,12 +158,10 @@ async fn prove(source: &FeedSource, rv: Rv) {
 /// Tells whether a list equals what the feed holds of the source.
 async fn prove_by_list(source: &FeedSource, mut at: At<'_>) -> Result<bool, Failure> {
     let limit = source.objects().unwrap_or_default() + 1;
+    let mut reader = source.reader().clone();
+    reader.thinning = Some(source.cache.keep_nothing(&source.feed.query));
     let list = loop {
-        match source
-            .reader()
-            .metadata_page(&source.source, at, limit)
-            .await
-        {
+        match reader.metadata_page(&source.source, at, limit).await {
             // Compacted, ahead of the watch cache, or a server without exact lists.
             Err(failure)
                 if at != At::Latest && matches!(failure.status.code, 400 | 410 | 422 | 504) =>

@@ -1,6 +1,9 @@
 //! What a request can ask of one resource in one set.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio::time::timeout;
 
@@ -126,6 +129,7 @@ impl Target {
                 .query(&self.resource, &selectors, offers, &refused)?
         {
             let query = Arc::clone(&guard);
+            query.has_clients.store(true, Ordering::Relaxed);
             let failure = match self.observe(&query, options, answer(guard)).await {
                 Ok(reply) => return Ok((offer, reply)),
                 Err(failure) => failure,

@@ -37,6 +37,8 @@ pub struct Query {
     pub feed_starts: SharedRead<Result<(), Failure>>,
     /// Of a feed that narrower queries want.
     pub wide_starts: SharedRead<()>,
+    /// A client has made a request of it. The query of a wide feed may have had none.
+    pub has_clients: AtomicBool,
     /// It has been watched, or listed in a way that memory can answer.
     pub wants_feed: AtomicBool,
     /// Kept for a moment, since the watch that follows a list can start its feed from it.
@@ -72,6 +74,7 @@ impl Query {
             lists: Mutex::default(),
             feed_starts: SharedRead::default(),
             wide_starts: SharedRead::default(),
+            has_clients: AtomicBool::new(false),
             wants_feed: AtomicBool::new(false),
             last_list: Mutex::default(),
             refused: AtomicU64::new(0),

@@ -332,7 +332,8 @@ impl Holder for ResourceCache {
         });
         let contents = state.running.iter().filter_map(|(&id, running)| {
             let (cache, feed) = (self.clone(), state.index.feed(id)?);
-            feed.thinning().is_none().then(|| Holding {
+            // A stand-in has its objects in memory anyway.
+            (feed.thinning().is_none() && !self.backing.is_stand_in).then(|| Holding {
                 usage: match is_asked_for(&running.handle.query) {
                     true => Usage::Content,
                     false => Usage::Unselected,

@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(long, env = "NSMUX_WRITE_WAIT", value_name = "TIME", default_value = "250ms", value_parser = limits::time)]
     write_wait: Duration,
 
-    /// The longest that an event waits under --order strict; then the query's watches get a 410
+    /// The longest that an event waits for proof of its order; then the watch gets a 410
     #[arg(long, env = "NSMUX_STRICT_WAIT", value_name = "TIME", default_value = "30s", value_parser = limits::time)]
     strict_wait: Duration,
 

@@ -46,7 +46,7 @@ impl Thinning for KeepSelected {
 
 /// Whether a client wants all that the query's feed has, or soon may again.
 pub(super) fn is_asked_for(owner: &Query) -> bool {
-    owner.wants_feed.load(Ordering::Relaxed) && owner.idle_for() < LIST_PATIENCE
+    owner.has_clients.load(Ordering::Relaxed) && owner.idle_for() < LIST_PATIENCE
 }
 
 impl ResourceCache {

@@ -30,6 +30,12 @@ async fn a_watcher_over_the_limit_is_refused_until_another_leaves() {
     let refusal = scene.try_watch("").await.expect_err("a refusal");
     assert_refused(&refusal, "--max-watchers");
     assert_eq!(hits(&scene, "watchers").await, 1);
+    scene.try_watch("").await.expect_err("a refusal");
+    assert_eq!(
+        scene.until_trouble("refusing").await["remedy"],
+        "raise --max-watchers"
+    );
+    assert_eq!(scene.nsmux.logs().matches("is refused").count(), 1);
     scene.assert_live(&mut first).await;
 
     drop(second);
@@ -148,23 +154,23 @@ async fn strict_order_does_without_second_watches_at_the_limit() {
 }
 
 #[tokio::test]
-async fn a_list_too_large_for_the_cache_is_refused_whole() {
+async fn an_object_that_is_larger_than_the_cache_is_refused_and_told() {
     let scene = Scene::start(&["--max-cache-bytes=100KiB"]).await;
-    for (namespace, name) in [(&scene.a, "x"), (&scene.b, "y")] {
-        scene.create(namespace, name).await;
-        scene.fill(namespace, name, 60 * KIB).await;
-    }
+    scene.create(&scene.b, "y").await;
+    scene.create(&scene.a, "x").await;
+    scene.fill(&scene.a, "x", 120 * KIB).await;
     for query in ["", "resourceVersion=0", "limit=2", "watch=1"] {
         assert_refused(&scene.get(query).await, "--max-cache-bytes");
     }
     assert!(hits(&scene, "cache_bytes").await >= 4);
+    scene.until_trouble("refusing").await;
     scene.until_metric("nsmux_cache_bytes", 0).await;
     let narrower = scene.list("fieldSelector=metadata.name=y").await;
     assert_eq!(names(&narrower), ["y"]);
 }
 
 #[tokio::test]
-async fn a_feed_that_outgrows_the_cache_ends_with_a_410_and_spares_the_others() {
+async fn an_event_that_is_larger_than_the_cache_ends_its_feed_with_a_410_and_spares_the_others() {
     let scene = Scene::start(&["--max-cache-bytes=100KiB"]).await;
     scene.create(&scene.a, "big").await;
     let mut other = scene.watch("fieldSelector=metadata.name!=big").await;
@@ -173,7 +179,6 @@ async fn a_feed_that_outgrows_the_cache_ends_with_a_410_and_spares_the_others() 
 
     expect_expired(&mut growing).await;
     assert_eq!(scene.expired("cache_full").await, 1);
-    assert_eq!(hits(&scene, "cache_bytes").await, 1);
     scene.assert_live(&mut other).await;
 }
 

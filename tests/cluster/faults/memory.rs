@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::limits::{KIB, assert_refused, hits};
+use super::limits::{KIB, hits};
 use crate::merging::scene::*;
 use crate::support::*;
 
@@ -140,15 +140,20 @@ async fn create_secret(scene: &Scene, index: usize, kib: usize) {
 }
 
 #[tokio::test]
-async fn at_the_limit_the_largest_feed_goes_and_not_the_one_that_grew() {
-    let (scene, [mut small, mut large, mut medium]) = three_feeds([4, 240, 100]).await;
-    create_secret(&scene, 0, 80).await;
-    expect_expired(&mut large).await;
-    assert_eq!(scene.expired("cache_full").await, 1);
-    small.next_change().await;
-    create_secret(&scene, 2, 4).await;
-    medium.next_change().await;
-    assert_eq!(scene.metric("nsmux_feeds").await, 2);
+async fn at_the_limit_the_largest_feed_gives_up_its_objects_and_no_watch_ends() {
+    let (scene, mut watches) = three_feeds([4, 240, 100]).await;
+    for (index, kib) in [80, 4, 4].into_iter().enumerate() {
+        create_secret(&scene, index, kib).await;
+        assert_eq!(watches[index].next_change().await.kind, "ADDED");
+    }
+    assert_eq!(keys_only(&scene).await, [false, true, false]);
+}
+
+/// For each feed, in the order of their selectors.
+pub async fn keys_only(scene: &Scene) -> Vec<bool> {
+    let status = scene.nsmux.admin().get("/status").await.ok();
+    let feeds = status["feeds"].as_array().expect("feeds").iter();
+    feeds.map(|feed| feed["keysOnly"] == true).collect()
 }
 
 #[tokio::test]
@@ -165,16 +170,13 @@ async fn at_the_limit_an_unused_feed_goes_before_a_larger_one() {
 }
 
 #[tokio::test]
-async fn a_list_takes_the_room_of_an_unused_feed_but_not_of_a_watched_one() {
+async fn a_list_takes_the_room_of_an_unused_feed_and_leaves_the_watched_ones_whole() {
     let (scene, [_small, large, mut medium]) = three_feeds([4, 240, 100]).await;
     create_secret(&scene, 3, 100).await;
-    assert_refused(
-        &scene.get("fieldSelector=type=t3").await,
-        "--max-cache-bytes",
-    );
     drop(large);
     scene.until_metric("nsmux_watchers", 2).await;
     assert_eq!(items(&scene.list("fieldSelector=type=t3").await).len(), 1);
     create_secret(&scene, 2, 4).await;
     assert_eq!(medium.next_change().await.error_code(), None);
+    assert_eq!(keys_only(&scene).await, [false, false]);
 }

@@ -6,6 +6,7 @@ mod limits;
 mod memory;
 mod ordeal;
 mod outage;
+mod oversized;
 mod pace;
 mod real;
 mod replicated;

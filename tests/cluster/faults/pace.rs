@@ -13,7 +13,7 @@ const STEMS: [&str; 16] = [
 
 #[tokio::test]
 async fn informers_that_start_together_all_sync_and_no_forwarded_write_is_refused() {
-    const INFORMERS: usize = 20;
+    const INFORMERS: usize = 40;
     let cluster = Cluster::private().await;
     let (account, set) = cluster.tenant(STEMS, &[SECRETS, CONFIGMAPS]).await;
     give_two_seats(&cluster, &account).await;
@@ -63,4 +63,27 @@ async fn a_forwarded_request_neither_waits_for_the_fan_out_nor_is_refused_for_it
         drop(hold);
     });
     assert_eq!(scene.metric("nsmux_limits_hit_total").await, 0);
+}
+
+#[tokio::test]
+async fn a_kind_that_answers_429_slows_no_other_and_its_wait_is_told() {
+    let scene = Scene::start(&[]).await;
+    scene
+        .account
+        .grant(&[&scene.a, &scene.b], &[SECRETS], READ)
+        .await;
+    // As while the kind's conversion webhook is down.
+    let not_ready = scene.hop.on(scene.reads(), Fault::AnswerLater(429, 1));
+    tokio::join!(scene.list(""), async {
+        let trouble = scene.until_trouble("waiting").await;
+        assert!(
+            trouble["remedy"].to_string().contains("conversion webhook"),
+            "{trouble}"
+        );
+        scene.client.list(&SECRETS.all()).await;
+        assert!(scene.metric("nsmux_upstream_read_budget").await >= 8);
+        drop(not_ready);
+    });
+    assert_eq!(scene.nsmux.logs().matches("conversion webhook").count(), 1);
+    assert_eq!(scene.troubles().await, Vec::<serde_json::Value>::new());
 }

@@ -3,6 +3,7 @@
 mod aggregated;
 mod cache;
 mod cached_lists;
+mod changes;
 mod failing;
 mod odd_servers;
 mod order;

@@ -175,3 +175,28 @@ async fn a_406_is_not_remembered_beyond_the_query_that_took_its_place() {
     );
     assert_eq!(content_type(&either, "").await.unwrap(), "application/json");
 }
+
+#[tokio::test]
+async fn a_server_that_answers_json_whatever_is_asked_is_taken_at_its_word() {
+    let scene = Scene::start(&[]).await;
+    scene.create(&scene.b, "x").await;
+    let _rule = scene.hop.on(scene.reads(), Fault::OnlyJson);
+    for preferred in [PROTOBUF, "application/json;as=Table;g=meta.k8s.io;v=v1"] {
+        let client = scene
+            .client
+            .accept(&format!("{preferred},application/json"));
+        assert_eq!(names(&client.list(&CONFIGMAPS.all()).await), ["x"]);
+    }
+}
+
+#[tokio::test]
+async fn an_error_without_a_code_makes_the_client_list_again() {
+    let scene = Scene::start(&[]).await;
+    let mut watch = scene.follow().await;
+    scene.hop.cut(
+        &scene.watches().within(&scene.b),
+        crate::support::hop::Cut::Error(0),
+    );
+    expect_expired(&mut watch).await;
+    scene.assert_live(&mut scene.follow().await).await;
+}

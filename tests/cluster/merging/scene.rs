@@ -145,6 +145,21 @@ impl Scene {
         until(&what, async || self.metric(name).await == value).await;
     }
 
+    pub async fn troubles(&self) -> Vec<Value> {
+        let status = self.nsmux.admin().get("/status").await.ok();
+        status["troubles"].as_array().expect("troubles").clone()
+    }
+
+    pub async fn until_trouble(&self, state: &str) -> Value {
+        let find = async || {
+            self.troubles()
+                .await
+                .into_iter()
+                .find(|it| it["state"] == state)
+        };
+        eventually(&format!("the status to show {state}"), find).await
+    }
+
     pub async fn expired(&self, cause: &str) -> usize {
         let labels = [("cause", cause)];
         self.nsmux.metric("nsmux_expired_total", &labels).await as usize

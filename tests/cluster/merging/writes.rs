@@ -121,3 +121,17 @@ async fn until_written(scene: &Scene) {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_write_that_asks_for_gzip_or_cbor_holds_no_later_event_back() {
+    let scene = Scene::start(&[NO_CAP]).await;
+    let mut watch = scene.follow().await;
+    let client = scene.client.with_header("accept-encoding", "gzip");
+    let client = client.accept("application/cbor,application/json;q=0.9");
+    let large = json!({"metadata": {"name": "own"}, "data": {"a": "x".repeat(200 << 10)}});
+    client.create(CONFIGMAPS, &scene.a, large).await;
+    scene.create(&scene.b, "later").await;
+    expect(&mut watch, &["ADDED own", "ADDED later"]).await;
+    let sent = &scene.hop.seen(&Requests::writes(CONFIGMAPS))[0];
+    assert_eq!(sent.header("accept"), Some("application/json;q=0.9"));
+}

@@ -31,7 +31,7 @@ pub(super) async fn answer(
     let held = |fault: &Fault| matches!(fault, Fault::HoldRequest);
     shared.let_go(&seen, held).await;
     let mut target = seen.target.clone();
-    let (mut cut, mut rewrite) = (None, None);
+    let (mut cut, mut rewrite, mut headers) = (None, None, end_to_end(head.headers));
     for fault in shared.faults(&seen) {
         match fault {
             Fault::Answer(code) => return Ok(refusal(code, None)),
@@ -39,12 +39,12 @@ pub(super) async fn answer(
             Fault::Reset => return Err(reset()),
             Fault::Cut(how) => cut = Some(how),
             Fault::RewriteTarget(change) => target = change(&target),
+            Fault::OnlyJson => _ = headers.remove(header::ACCEPT),
             Fault::RewriteReply(change) => rewrite = Some(change),
             Fault::HoldRequest | Fault::HoldReply | Fault::Stall => {}
         }
     }
 
-    let mut headers = end_to_end(head.headers);
     // Frames can be told apart only in plain text.
     headers.remove(header::ACCEPT_ENCODING);
     let request = shared.api_server.request(head.method, &target);

@@ -43,6 +43,8 @@ pub enum Fault {
     Cut(Cut),
     /// Changes the path and query that the API server sees.
     RewriteTarget(Arc<dyn Fn(&str) -> String + Send + Sync>),
+    /// Asks the API server for plain JSON, whatever the request accepts.
+    OnlyJson,
     /// Changes a successful JSON reply, or each event of a JSON watch.
     RewriteReply(Rewrite),
 }
