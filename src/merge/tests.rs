@@ -130,7 +130,7 @@ fn object(key: &str, rv: u64) -> Object {
     Object {
         key: Key::new(namespace, name),
         rv: Rv(rv),
-        body: Bytes::new(),
+        body: Bytes::from_static(b"{}"),
         labels_at: 0..0,
         label_bits: Default::default(),
     }

@@ -135,7 +135,9 @@ impl Change {
     }
 
     pub fn from_frame(frame: &[u8]) -> Option<Self> {
-        let [kind, id, rv @ ..] = *frame.first_chunk::<6>().filter(|_| frame[0] != b'{')?;
+        let [kind, id, rv @ ..] = *frame
+            .first_chunk::<6>()
+            .filter(|_| frame[6..].iter().all(|it| *it == 0))?;
         Some(Self {
             kind: Self::KINDS[usize::from(kind)],
             id: Id(id.into()),

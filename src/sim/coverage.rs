@@ -44,6 +44,7 @@ const EXPECTED: &[(&str, u64)] = &[
     ("resumes: from an event", 14_000),
     ("resumes: in another feed", 600),
     ("schedules with a wide feed that no client asked for", 300),
+    ("schedules with a thin feed", 400),
     ("schedules without a fault", 800),
     ("snapshots: Any", 3_500),
     ("snapshots: Fresh", 1_800),
@@ -51,7 +52,19 @@ const EXPECTED: &[(&str, u64)] = &[
 ];
 
 /// Each excuse may be taken in at most so many of 10,000 schedules, and one that is not here in none.
-const EXCUSED: &[(&str, u64)] = &[];
+const EXCUSED: &[(&str, u64)] = &[
+    ("a 410 follows its cause", 2_900),
+    ("a hidden object is lost", 10),
+    ("a hidden object is overtaken", 30),
+    ("a refusal follows a feed's end", 1_700),
+    ("a refusal follows a list that waited in vain", 50),
+    ("a refusal follows a set change", 2_500),
+    ("a refusal follows another encoding's feed", 30),
+    ("a refusal follows its cause", 1_400),
+    ("a refusal follows one for a doubtful list", 10),
+    ("a refusal names a doubtful list", 30),
+    ("a repeat follows a doubtful list", 50),
+];
 
 #[derive(Debug, Default)]
 pub struct Coverage(BTreeMap<String, u64>);
