@@ -17,8 +17,6 @@ spec:
       parameters:
       - {name: part, string: admin}
       - {name: namespaces, array: [team-a, team-b]}
-      - {name: admin-roles, string: "true"}
-      - {name: stand-ins, string: "true"}
   # Sync it by hand, with pruning, which takes away the Roles of a namespace that leaves the set.
   # Prune no CRD that another tenant uses: its objects would go with it.
   syncPolicy:
@@ -43,7 +41,5 @@ spec:
       parameters:
       - {name: part, string: tenant}
       - {name: namespaces, array: [team-a, team-b]}
-      - {name: admin-roles, string: "true"}
-      - {name: stand-ins, string: "true"}
   syncPolicy:
     automated: {prune: true}

@@ -8,7 +8,7 @@ spec:
     spec:
       containers:
       - name: nsmux-plugin
-        image: registry.example/argocd-nsmux:0.1.0
+        image: registry.example/argocd-nsmux:0.2.0
         command: [/var/run/argocd/argocd-cmp-server]
         env:
         # Helm keeps its cache there.

@@ -41,7 +41,7 @@ spec:
                 seccompProfile: {type: RuntimeDefault}
               initContainers:
               - name: nsmux
-                image: registry.example/nsmux:0.1.0
+                image: registry.example/nsmux:0.2.0
                 restartPolicy: Always
                 args:
                 - serve
@@ -79,6 +79,8 @@ spec:
               containers:
               - name: manager
                 image: registry.example/operator:1.0.0
+                resources:
+                  requests: {cpu: 100m, memory: 64Mi}
                 securityContext:
                   allowPrivilegeEscalation: false
                   capabilities: {drop: [ALL]}

@@ -48,6 +48,8 @@ spec:
       containers:
       - name: manager
         image: registry.example/operator:1.0.0
+        resources:
+          requests: {cpu: 100m, memory: 64Mi}
         securityContext:
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}

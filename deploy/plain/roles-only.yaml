@@ -219,7 +219,7 @@ spec:
                   fieldPath: metadata.namespace
       initContainers:
       - name: nsmux
-        image: registry.example/nsmux:0.1.0
+        image: registry.example/nsmux:0.2.0
         restartPolicy: Always
         args:
         - serve

@@ -55,15 +55,19 @@ const SHORT_HELP: &[ShortHelp] = &[
             "namespace",
             "image",
             "admin-output",
-            "admin-roles",
-            "stand-ins",
-            "strict",
+            "grant",
+            "verbose",
             "namespaces",
+            "namespace-selector",
             "config",
         ]),
         example: "nsmux inject --image IMAGE --namespace ops --namespaces team-a,team-b \\\n    \
-                  --admin-roles --stand-ins --admin-output admin.yaml vendor.yaml > install.yaml",
+                  --admin-output admin.yaml vendor.yaml > install.yaml",
     },
+    whole(
+        "audit",
+        "nsmux audit --namespaces ops,team-a,team-b admin.yaml",
+    ),
     whole("krm", "nsmux krm < resource-list.yaml"),
     ShortHelp {
         subcommand: "rbac",

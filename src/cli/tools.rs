@@ -2,6 +2,7 @@
 
 mod admin;
 mod api;
+mod audit;
 pub mod bench;
 mod check;
 mod dry_run;
@@ -11,6 +12,7 @@ mod input;
 mod krm;
 mod namespaces;
 mod output;
+mod ownership;
 mod rbac;
 mod remember;
 mod status;
@@ -29,6 +31,8 @@ pub enum Tool {
     Use(remember::Use),
     /// Add the sidecar to manifests, and turn their ClusterRoles into Roles
     Inject(inject::Inject),
+    /// Exit 1 if an administrator's file gives a tenant more than the admin role
+    Audit(audit::Audit),
     /// Inject as a KRM function, for kustomize: a ResourceList in and out
     ///
     /// The keys under `data` of the functionConfig, a ConfigMap, are the flags of inject. Its
@@ -56,6 +60,7 @@ impl Tool {
             Self::Namespaces(namespaces) => namespaces.run().await?,
             Self::Use(remember) => remember.run().await?,
             Self::Inject(inject) => inject.run(root)?,
+            Self::Audit(audit) => return audit.run().map(Exit::Code),
             Self::Krm => krm::run(root)?,
             Self::Rbac(rbac) => rbac.run()?,
             Self::Check(check) => return check.run().await.map(Exit::Code),

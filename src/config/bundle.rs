@@ -29,11 +29,31 @@ pub struct Bundle {
 /// Each file's key in the ConfigMap.
 type Keys = BTreeMap<PathBuf, String>;
 
+/// The key of the default set's names. In a file they can change without a restart.
+const NAMES_KEY: &str = "namespaces";
+
 impl Settings {
+    /// The selector that a flag or variable gives as the default set's only source.
+    pub fn given_selector(&self) -> Option<&str> {
+        match self.outer_sources.as_slice() {
+            [only] => match &only.value {
+                Source::Selector(text) => Some(text),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// `mount` is the folder in which the sidecar will find the files.
     pub fn bundle(&self, mount: &str) -> Bundle {
         let mut keys = Keys::new();
         let mut files = BTreeMap::new();
+        for source in &self.outer_sources {
+            if let Source::Names(entries) = &source.value {
+                let lines = entries.iter().map(|entry| format!("{}\n", entry.value));
+                files.insert(NAMES_KEY.to_owned(), lines.collect());
+            }
+        }
         for (path, text) in self.files.texts() {
             let mut key = key_for(path);
             while files.contains_key(&key) {
@@ -48,26 +68,21 @@ impl Settings {
         {
             *text = rewritten;
         }
-        let mounted = |path: &PathBuf| {
-            Some(format!(
-                "{}/{}",
-                mount.trim_end_matches('/'),
-                keys.get(path)?
-            ))
-        };
+        let mount = mount.trim_end_matches('/');
+        let mounted = |path: &PathBuf| Some(format!("{mount}/{}", keys.get(path)?));
         Bundle {
-            args: self.args(mounted),
+            args: self.args(mount, mounted),
             files,
         }
     }
 
-    fn args(&self, mounted: impl Fn(&PathBuf) -> Option<String>) -> Vec<String> {
+    fn args(&self, mount: &str, mounted: impl Fn(&PathBuf) -> Option<String>) -> Vec<String> {
         let flags = &self.options.flags;
         let list = |entries: &[Entry]| {
             (!entries.is_empty()).then(|| names::join(entries.iter().map(|entry| &entry.value)))
         };
         let sources = self.outer_sources.iter().map(|source| match &source.value {
-            Source::Names(entries) => ("namespaces", list(entries)),
+            Source::Names(_) => ("namespaces-file", Some(format!("{mount}/{NAMES_KEY}"))),
             Source::File(path) => ("namespaces-file", mounted(path)),
             Source::Selector(text) => ("namespace-selector", Some(text.clone())),
             Source::Patterns(entries) => ("namespace-pattern", list(entries)),
@@ -84,6 +99,10 @@ impl Settings {
             .map(|(kind, name)| format!("{kind}/{name}"));
         let values = [
             ("exclude-namespaces", list(&self.options.choice().exclude)),
+            (
+                "include-namespaces",
+                (!self.included.is_empty()).then(|| names::join(&self.included)),
+            ),
             ("config", flags.config.as_ref().and_then(&mounted)),
             ("on-forbidden", on_forbidden),
             (
@@ -103,6 +122,7 @@ impl Settings {
         let values = values.filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
         let switches = [
             ("confine", flags.confine),
+            ("granted-only", flags.granted_only),
             ("virtual-namespaces", flags.virtual_namespaces),
         ];
         let switches = switches

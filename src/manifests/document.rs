@@ -138,6 +138,33 @@ impl Document {
         set.map_err(|why| self.error(why))
     }
 
+    /// Keeps only some `labels` or `annotations`.
+    pub(super) fn retain(&mut self, field: &str, keep: impl Fn(&str) -> bool) {
+        let Some(Value::Object(entries)) = self.get(&["metadata", field]) else {
+            return;
+        };
+        let mut kept = entries.clone();
+        kept.retain(|key, _| keep(key));
+        if kept.is_empty() {
+            self.remove(&["metadata", field]);
+        } else if let Some(Value::Object(metadata)) = self.edit().get_mut("metadata") {
+            metadata.insert(field.into(), kept.into());
+        }
+    }
+
+    pub(super) fn remove(&mut self, path: &[&str]) {
+        if let Some((key, parents)) = path.split_last().filter(|_| self.get(path).is_some())
+            && let Ok(parent) = mapping(self.edit(), parents)
+        {
+            parent.shift_remove(*key);
+        }
+    }
+
+    /// From now on it is written from its meaning alone, without any text of the input.
+    pub(super) fn forget_source(&mut self) {
+        self.source = None;
+    }
+
     pub(super) fn set_aside_annotations(&mut self, is_chosen: impl Fn(&str) -> bool) {
         let Some(Value::Object(metadata)) = self.object.get_mut("metadata") else {
             return;

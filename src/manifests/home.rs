@@ -40,6 +40,10 @@ pub fn settle(
     Ok(())
 }
 
+pub fn homeless(document: &Document) -> anyhow::Error {
+    document.error("it names no namespace; say where it will be installed with --namespace")
+}
+
 /// The service accounts that the input defines or runs as.
 #[derive(Default)]
 struct Accounts {
@@ -101,8 +105,9 @@ impl<'a> Subject<'a> {
 
 /// A RoleBinding in another namespace must say where its subject lives.
 fn require_no_home(documents: &[Document], accounts: &Accounts) -> anyhow::Result<()> {
+    let roles = rbac::RoleIndex::new(documents);
     for binding in documents {
-        if !rbac::needs_conversion(binding, documents) {
+        if !rbac::needs_conversion(binding, &roles) {
             continue;
         }
         for subject in items(binding.get(&["subjects"]))
@@ -118,8 +123,7 @@ fn require_no_home(documents: &[Document], accounts: &Accounts) -> anyhow::Resul
             }
         }
         if binding.kind() == "RoleBinding" && binding.namespace().is_none() {
-            return Err(binding
-                .error("it names no namespace; say where it will be installed with --namespace"));
+            return Err(homeless(binding));
         }
     }
     Ok(())

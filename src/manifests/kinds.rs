@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::document::{Document, has, items};
 use crate::{config::Catalog, wire::Resource};
 
 pub struct Kinds {
     all: Vec<Arc<Resource>>,
+    built_in: Vec<Resource>,
+    /// Those whose CRD is in the input.
+    pub own: Vec<Resource>,
     pub catalog: Catalog,
 }
 
@@ -20,16 +25,41 @@ impl Kinds {
             verbs: Vec::new(),
             ..kind
         });
-        let mut all: Vec<_> = table(BUILT_IN).chain(elsewhere).map(Arc::new).collect();
-        for document in documents {
-            if is_definition(document) {
-                let kind = custom(document)?;
-                all.retain(|known| (&known.group, &known.plural) != (&kind.group, &kind.plural));
-                all.push(Arc::new(kind));
+        let built_in = Vec::from_iter(table(BUILT_IN));
+        let mut own: IndexMap<&str, Resource> = IndexMap::new();
+        for definition in documents.iter().filter(|one| is_definition(one)) {
+            let kind = custom(definition)?;
+            // Either would pass off somebody else's kind as the install's own.
+            if built_in.iter().any(|known| known.group == kind.group) {
+                return Err(definition.error(format!("{} is Kubernetes' own group", kind.group)));
+            } else if definition.text(&["metadata", "name"]) != Some(&kind.to_string()) {
+                return Err(definition.error(format!("its name must be {kind}")));
+            }
+            let namespaced = kind.namespaced;
+            let earlier = own.insert(definition.name(), kind);
+            if earlier.is_some_and(|earlier| earlier.namespaced != namespaced) {
+                return Err(definition.error("it is given twice, with two scopes"));
             }
         }
-        let catalog = Catalog::new(all.clone());
-        Ok(Self { all, catalog })
+        let elsewhere = elsewhere.filter(|kind| !own.contains_key(kind.to_string().as_str()));
+        let all = (built_in.iter().cloned().chain(elsewhere)).chain(own.values().cloned());
+        let all = Vec::from_iter(all.map(Arc::new));
+        Ok(Self {
+            catalog: Catalog::new(all.clone()),
+            all,
+            built_in,
+            own: own.into_values().collect(),
+        })
+    }
+
+    /// Whether this is the install's own kind, and namespaced.
+    pub fn is_own_namespaced(&self, group: &str, plural: &str) -> bool {
+        (self.own.iter())
+            .any(|kind| kind.namespaced && kind.group == group && kind.plural == plural)
+    }
+
+    pub fn is_built_in(&self, group: &str, plural: &str) -> bool {
+        (self.built_in.iter()).any(|kind| kind.group == group && kind.plural == plural)
     }
 
     /// The kinds that an RBAC rule's group covers.
@@ -38,16 +68,9 @@ impl Kinds {
         all.filter(move |kind| group == "*" || kind.group == group)
     }
 
-    pub fn cluster_scoped_in(&self, group: &str) -> impl Iterator<Item = &Resource> {
-        self.in_group(group).filter(|kind| !kind.namespaced)
-    }
-
-    /// Whether the scope of a rule's resource is known, and not guessed. A subresource goes by
-    /// its kind, and `*` is known if its group is built in or defined by the input.
-    pub fn knows(&self, group: &str, resource: &str) -> bool {
-        let plural = resource.split('/').next().unwrap_or_default();
-        (self.in_group(group))
-            .any(|kind| kind.plural == plural || (plural == "*" && !kind.verbs.is_empty()))
+    /// Whether the scope of a kind is known, and not guessed.
+    pub fn knows(&self, group: &str, plural: &str) -> bool {
+        self.in_group(group).any(|kind| kind.plural == plural)
     }
 
     pub fn of(&self, document: &Document) -> Option<&Resource> {
@@ -81,6 +104,32 @@ impl Kinds {
     pub fn is_cluster_scoped(&self, document: &Document) -> bool {
         self.of(document).is_some_and(|kind| !kind.namespaced)
     }
+}
+
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+pub const DEFINITIONS: (&str, &str) = ("apiextensions.k8s.io", "customresourcedefinitions");
+
+/// The kinds whose objects make the API server call out, and so hold a `caBundle`.
+pub const CA_BUNDLE_KINDS: [(&str, &str); 4] = [
+    (ADMISSION, "mutatingwebhookconfigurations"),
+    (ADMISSION, "validatingwebhookconfigurations"),
+    DEFINITIONS,
+    ("apiregistration.k8s.io", "apiservices"),
+];
+
+pub fn is_webhook_configuration(document: &Document) -> bool {
+    document.is(ADMISSION, "MutatingWebhookConfiguration")
+        || document.is(ADMISSION, "ValidatingWebhookConfiguration")
+}
+
+pub fn is_api_service(document: &Document) -> bool {
+    document.is("apiregistration.k8s.io", "APIService")
+}
+
+/// Whether this is a CRD with a conversion webhook.
+pub fn converts(document: &Document) -> bool {
+    let strategy = document.get(&["spec", "conversion", "strategy"]);
+    is_definition(document) && strategy.is_some_and(|strategy| strategy != "None")
 }
 
 pub fn is_definition(document: &Document) -> bool {

@@ -1,15 +1,17 @@
 //! Chooses the workloads that get the sidecar, and gives each what its account needs.
 
 use anyhow::ensure;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::{
     Notes,
+    convert::StandIn,
     document::{Document, has, items, texts},
     install::Install,
-    rbac::{Grantee, Remainder, StandIn},
+    rbac::Grantee,
     sidecar::{self, DROPPED_VARIABLE, OPTIONS_ANNOTATION, Patch, Sidecar},
+    tenancy::Tenancy,
     workload::Workload,
 };
 use crate::config::{Bundle, Settings, names};
@@ -34,8 +36,14 @@ pub struct Chosen<'a> {
     /// Those that have the sidecar, or will.
     pub workloads: Vec<Workload<'a>>,
     pub accounts: Vec<Grantee>,
-    /// The accounts of the other workloads that use the API server.
-    pub exempt: Vec<Grantee>,
+}
+
+/// What a sidecar needs to know of its account.
+#[derive(Default)]
+pub struct Fitting {
+    pub stand_ins: IndexSet<StandIn>,
+    /// What is withheld from it.
+    pub dropped: Vec<String>,
 }
 
 impl<'a> Pods<'a> {
@@ -44,7 +52,7 @@ impl<'a> Pods<'a> {
         bundle.args.extend_from_slice(&sidecar.serve_args);
         check_size(&bundle)?;
         let switches = [
-            ("--stand-ins", stand_ins),
+            ("--stand-ins=false", !stand_ins),
             ("--openshift", sidecar.openshift),
         ];
         let switches = switches.iter().filter(|(_, on)| *on).map(|(flag, _)| *flag);
@@ -89,12 +97,11 @@ impl<'a> Pods<'a> {
             notes.insert("no workload in the input got the sidecar".into());
         }
         for workload in left_out {
-            match workload.account() {
-                Some(account) if chosen.accounts.contains(&account) => drop(notes.insert(format!(
+            if let Some(account) = workload.account().filter(|it| chosen.accounts.contains(it)) {
+                notes.insert(format!(
                     "{} has no sidecar, but shares the account {account}, which now holds only Roles",
                     workload.document
-                ))),
-                account => chosen.exempt.extend(account),
+                ));
             }
         }
         Ok(chosen)
@@ -121,12 +128,8 @@ impl<'a> Pods<'a> {
         let Some(present) = workload.container(sidecar::CONTAINER) else {
             return Ok(());
         };
-        let args: Vec<&str> = texts(present.get("args"))
-            .skip(1 + Sidecar::OWN_FLAGS.len())
-            .collect();
-        let args = args.join(" ");
-        let same_options = recorded_options(workload).unwrap_or(&args) == self.options;
-        let name = format!("{}-nsmux", workload.document.name().trim_end_matches('-'));
+        let same_options = recorded_options(workload) == Some(&self.options);
+        let name = sidecar::config_map_name(workload.document);
         let same_files = workload
             .neighbour("ConfigMap", &name, input)
             .is_none_or(|present| {
@@ -146,8 +149,10 @@ impl<'a> Pods<'a> {
     pub fn patch(
         &self,
         input: &[Document],
-        remainders: &IndexMap<Grantee, Remainder>,
+        originals: &[Document],
+        fitting_for: impl Fn(&Grantee) -> Fitting,
         install: &Install,
+        tenancy: &Tenancy,
         notes: &mut Notes,
     ) -> anyhow::Result<Vec<Document>> {
         let chosen = self.choose(input, notes)?.workloads;
@@ -160,24 +165,26 @@ impl<'a> Pods<'a> {
                 output.push(document.clone());
                 continue;
             };
-            let remainder = workload
+            let fitting = workload
                 .account()
-                .and_then(|account| remainders.get(&account));
+                .map(|it| fitting_for(&it))
+                .unwrap_or_default();
             let patch = Patch {
                 sidecar: self.sidecar,
                 workload,
                 input,
-                bundle: self.bundle_for(remainder, input)?,
+                originals,
+                bundle: self.bundle_for(&workload, &fitting, originals)?,
                 options: &self.options,
-                dropped: remainder.map(Remainder::dropped).unwrap_or_default(),
+                dropped: fitting.dropped,
             };
             if let Some(mut config_map) = patch.config_map()
                 && !is_present(&config_map, input.iter().chain(&output))?
             {
-                install.claim(&mut config_map)?;
+                install.claim_for_good(&mut config_map)?;
                 output.push(config_map);
             }
-            notes.extend(unreachable_namespaces(&workload, input, install));
+            notes.extend(unreachable_namespaces(&workload, input, tenancy));
             output.push(patch.apply(notes)?);
         }
         Ok(output)
@@ -185,7 +192,8 @@ impl<'a> Pods<'a> {
 
     fn bundle_for(
         &self,
-        remainder: Option<&Remainder>,
+        workload: &Workload,
+        fitting: &Fitting,
         input: &[Document],
     ) -> anyhow::Result<Bundle> {
         let mut bundle = self.bundle.clone();
@@ -194,11 +202,14 @@ impl<'a> Pods<'a> {
                 bundle.args.push(format!("{flag}={value}"));
             }
         }
+        // So the two parts of a change of the set may be applied in either order.
+        if !(bundle.args.iter()).any(|arg| arg.starts_with("--granted-only")) {
+            bundle.args.push("--granted-only".into());
+        }
+        let home = workload.document.namespace();
+        (bundle.args).extend(home.map(|home| format!("--include-namespaces={home}")));
         let (mut empty, mut objects) = (Vec::new(), Vec::new());
-        for stand_in in remainder
-            .into_iter()
-            .flat_map(|remainder| &remainder.stand_ins)
-        {
+        for stand_in in &fitting.stand_ins {
             match stand_in {
                 StandIn::VirtualNamespaces => {
                     bundle
@@ -241,8 +252,12 @@ pub fn has_sidecar(workload: &Workload) -> bool {
     workload.container(sidecar::CONTAINER).is_some()
 }
 
-/// None on a pod whose sidecar was written by hand, or by an `inject` that did not narrow.
-pub fn recorded_options<'a>(workload: &Workload<'a>) -> Option<&'a str> {
+pub fn is_workload(document: &Document) -> bool {
+    Workload::of(document).is_some()
+}
+
+/// None on a pod whose sidecar was written by hand.
+fn recorded_options<'a>(workload: &Workload<'a>) -> Option<&'a str> {
     workload
         .get(&["metadata", "annotations", OPTIONS_ANNOTATION])?
         .as_str()
@@ -269,7 +284,7 @@ pub fn recorded_drops(workload: &Workload) -> Vec<String> {
 fn unreachable_namespaces(
     workload: &Workload,
     input: &[Document],
-    install: &Install,
+    tenancy: &Tenancy,
 ) -> Vec<String> {
     let note = |arg: &str| {
         let (flag, value) = arg.split_once('=')?;
@@ -280,7 +295,7 @@ fn unreachable_namespaces(
             |one: &Document| one.kind() == "RoleBinding" && one.namespace() == Some(namespace);
         let is_unreachable = is_namespace
             && names::check_namespace(namespace).is_ok()
-            && !install.namespaces.contains(namespace)
+            && !tenancy.holds(namespace)
             && !input.iter().any(is_bound);
         let workload = workload.document;
         is_unreachable.then(|| format!("{workload} has {arg}, and no rights in {namespace}"))

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Notes,
-    document::{Document, Place},
+    document::{Document, Mapping, Place},
 };
 use crate::yaml::{self, Budget};
 
@@ -79,6 +79,30 @@ impl Reader {
     }
 }
 
+/// For a file that kubectl will apply as it is. Fails on each way to divide documents that we
+/// forgive and kubectl does not, since kubectl would then skip an object that we have seen.
+pub fn require_plain(file: &str, bytes: &[u8]) -> anyhow::Result<()> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    for (number, line) in (1..).zip(text.lines()) {
+        let after_marker = line.strip_prefix("---").map(str::trim_start);
+        let why = if line.contains('\r') {
+            "a carriage return within a line"
+        } else if line.starts_with('\u{feff}') {
+            "a byte-order mark within the file"
+        } else if after_marker.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('#')) {
+            "text after ---"
+        } else if line.starts_with("...") || line.starts_with('%') {
+            "a document's end marker, or a directive"
+        } else if line.starts_with("Pulled: ") {
+            "a message of Helm's"
+        } else {
+            continue;
+        };
+        bail!("{file}: line {number}: kubectl may read {why} in another way; remove it");
+    }
+    Ok(())
+}
+
 /// Reads an input of one file.
 #[cfg(test)]
 pub fn read(file: &str, text: &str) -> anyhow::Result<Vec<Document>> {
@@ -105,14 +129,26 @@ pub fn add(documents: &mut Vec<Document>, place: &Place, document: Document) -> 
     {
         for mut item in document.parse::<Vec<Value>>(&["items"])? {
             // The items of a typed list, such as PodList, leave out their type.
-            if let Some(item) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
-                let api_version = document.text(&["apiVersion"]);
-                item.entry("apiVersion").or_insert(api_version.into());
-                item.entry("kind").or_insert(item_kind.into());
+            let is_untyped = |item: &&mut Mapping| {
+                !item.contains_key("kind") && !item.contains_key("apiVersion")
+            };
+            if let Some(item) = item
+                .as_object_mut()
+                .filter(is_untyped)
+                .filter(|_| !item_kind.is_empty())
+            {
+                item.insert("apiVersion".into(), document.text(&["apiVersion"]).into());
+                item.insert("kind".into(), item_kind.into());
             }
             add(documents, place, object(place, item, None)?)?;
         }
         return Ok(());
+    }
+    if document.object().contains_key("items") {
+        return Err(document.error(
+            "it has the key items, so kubectl would apply those in its place; \
+             if that is meant, make its kind List",
+        ));
     }
     for key in ["name", "namespace"] {
         let value = document.get(&["metadata", key]);

@@ -1,336 +1,195 @@
-//! The one report on an install, for its tenant and for the administrator who approves it.
-
-use std::collections::BTreeSet;
+//! `inject`'s report, for the tenant and for the administrator who approves the install.
 
 use indexmap::{IndexMap, IndexSet};
 
 use super::{
     Notes,
-    document::Document,
-    install::Install,
-    kinds::{Kinds, is_definition},
-    policy,
-    rbac::{
-        self, Grantee, Remainder, Rights, StandIn,
-        audit::{self, Entries},
-    },
-    sections::{Section, Text},
-    webhooks,
+    audit::Audit,
+    commands::Commands,
+    convert::StandIn,
+    gate::Withheld,
+    promise::Excess,
+    sections::{Section, Text, join, quoted},
 };
 
-#[derive(Default)]
+/// The most lines that a list takes without `--verbose`.
+const SHORT_LIST: usize = 5;
+
 pub struct Report {
-    title: String,
-    /// The set and the workloads' own.
-    namespaces: String,
-    for_user: Tally,
-    for_admin: Tally,
-    beyond: Entries,
-    within: Entries,
-    shared: Vec<String>,
-    narrowed: Vec<String>,
-    stand_ins: Entries,
-    dropped: Entries,
-    guessed: IndexSet<String>,
-    /// Whether the administrator's file holds the Roles.
-    moves_roles: bool,
-    pub(super) renamed: Vec<String>,
-    /// The selector for what earlier runs left. None if this run changed nothing.
-    pub(super) leftovers: Option<String>,
+    /// As in "operator in ops".
+    pub(super) install: String,
+    pub(super) audit: Audit,
+    /// None if nothing needs an administrator.
+    pub(super) commands: Option<Commands>,
+    pub(super) has_objects_for_admin: bool,
+    pub(super) record: Record,
+}
+
+/// What the steps of a run have to say.
+#[derive(Default)]
+pub(super) struct Record {
+    pub withheld: Withheld,
+    /// What an earlier run withheld, by workload.
+    pub recalled: Vec<String>,
+    pub stand_ins: IndexSet<StandIn>,
+    pub guessed: IndexSet<String>,
+    pub renamed: Vec<String>,
     pub notes: Notes,
 }
 
-/// How many objects there are of each kind.
-type Tally = IndexMap<String, usize>;
-
-/// What the user does next. The texts are ready for a shell.
+/// What the user does next.
 #[derive(Clone, Copy)]
 pub enum Next<'a> {
-    /// Hands this file to an administrator.
-    Apply(&'a str),
-    /// Runs this command, which makes such a file.
-    Rerun(&'a str),
+    /// Hands these files to an administrator.
+    Apply(&'a [String]),
+    /// Runs the command of these words, which makes such a file.
+    Rerun(&'a [String]),
     /// Has an administrator apply the output for their part.
     ApplyPart,
     /// Gives the function a part.
     ChoosePart,
 }
 
+/// What is withheld, as the sidecar logs it and the long report lists it.
+pub(super) fn describe(excess: &Excess) -> String {
+    match &excess.grant {
+        Some(grant) => format!("{} (--grant {})", excess.allows, quoted(grant)),
+        None => excess.allows.clone(),
+    }
+}
+
 impl Report {
-    pub(super) fn new(install: &Install, set: BTreeSet<String>, mut notes: Notes) -> Self {
-        let of_the_cluster = install
-            .namespaces
-            .iter()
-            .filter(|name| name.starts_with("kube-"));
-        notes.extend(of_the_cluster.map(|name| {
-            format!("DANGER, {name} counts as the tenant's, and Roles there reach the cluster's own components")
-        }));
-        Self {
-            title: format!(
-                "{} in {}, for the set {}",
-                install.name,
-                install.home,
-                join(&set)
-            ),
-            namespaces: join(&install.namespaces),
-            notes,
-            ..Self::default()
-        }
-    }
-
-    pub fn drops_rules(&self) -> bool {
-        !self.dropped.is_empty()
-    }
-
-    pub(super) fn drop(&mut self, holder: String, rules: Vec<String>) {
-        if !rules.is_empty() {
-            self.dropped.entry(holder).or_default().extend(rules);
-        }
-    }
-
-    pub(super) fn add_remainder(&mut self, account: &Grantee, remainder: &Remainder) {
-        self.drop(account.to_string(), remainder.dropped());
-        let mut kinds: IndexMap<&str, Vec<String>> = IndexMap::new();
-        for stand_in in &remainder.stand_ins {
-            let (answer, kind) = match stand_in {
-                StandIn::VirtualNamespaces => ("only the set", "namespaces".into()),
-                StandIn::Empty(kind) => ("none", kind.to_string()),
-                StandIn::Named(kind, _) => ("only the install's own", kind.to_string()),
-                StandIn::Static(kind) => ("copies of the install's own", kind.to_string()),
-            };
-            kinds.entry(answer).or_default().push(kind);
-        }
-        for (answer, kinds) in kinds {
-            let lines = self.stand_ins.entry(account.to_string()).or_default();
-            lines.push(format!("{}: {answer}", join(&kinds)));
-        }
-    }
-
-    /// For a subject that the tenant controls, and that no workload with the sidecar runs as.
-    pub(super) fn add_bystander(&mut self, subject: &Grantee, lost: &Rights) {
-        self.notes.insert(format!(
-            "{subject} gets only Roles, since the tenant controls it; without a sidecar, its \
-             lists at cluster scope are refused"
-        ));
-        let lost = lost.iter().map(|right| (right, String::new()));
-        self.drop(subject.to_string(), rbac::describe(lost));
-    }
-
-    pub(super) fn note_unbindable(&mut self, roles: &[Document]) {
-        self.notes.extend(roles.iter().map(|role| {
-            format!("{role} is gone, so the operator cannot bind it at run time; --admin-output keeps it")
-        }));
-    }
-
-    pub(super) fn guess(&mut self, of_rules: IndexSet<String>, input: &[Document], kinds: &Kinds) {
-        let unknown = input.iter().filter(|one| kinds.of(one).is_none());
-        self.guessed = of_rules;
-        self.guessed
-            .extend(unknown.map(|one| format!("{}.{}", one.kind(), one.group())));
-    }
-
-    /// Reads the finished install. `is_for_admin` says of each document who applies it.
-    pub(super) fn audit(
-        &mut self,
-        documents: &[Document],
-        is_for_admin: &[bool],
-        install: &Install,
-        kinds: &Kinds,
-        moves_roles: bool,
-    ) -> anyhow::Result<()> {
-        self.moves_roles = moves_roles;
-        for (document, &is_for_admin) in documents.iter().zip(is_for_admin) {
-            let tally = if is_for_admin {
-                &mut self.for_admin
-            } else {
-                &mut self.for_user
-            };
-            *tally.entry(document.kind().into()).or_default() += 1;
-            if install.is_foreign(document) && !kinds.is_cluster_scoped(document) {
-                let namespace = document.namespace().unwrap_or_default();
-                if !is_for_admin {
-                    self.notes.insert(format!(
-                        "the output has objects in {namespace}, outside the set; --admin-roles \
-                         leaves them to an administrator"
-                    ));
-                } else if document.group() != rbac::GROUP {
-                    self.shared.push(format!("{document} is in {namespace}"));
-                }
-            }
-        }
-        let has_policy = documents.iter().any(policy::is_guard);
-        self.beyond = audit::beyond(documents, install, has_policy)?;
-        self.within = audit::within(documents, install)?;
-        self.shared.extend(webhooks::beyond(
-            documents.iter().filter(|one| !policy::is_guard(one)),
-            install,
-            kinds,
-        ));
-        self.shared.extend(audit::extensions(documents)?);
-        for document in documents.iter().filter(|one| install.owns(one)) {
-            if webhooks::is_narrowed(document, install) {
-                self.narrowed.push(document.to_string());
-            }
-            if webhooks::is_contested(document) {
-                let then = if has_policy {
-                    "is refused"
-                } else {
-                    "would overwrite it"
-                };
-                self.shared.push(format!(
-                    "{document} must keep its name, so only one tenant can have it; another's file {then}"
-                ));
-            }
-        }
-        if has_policy {
-            self.notes.insert(
-                "the admission policy needs Kubernetes 1.30; before that, use --no-policies".into(),
-            );
-        }
-        if moves_roles {
-            self.note_custom_kinds(documents, kinds)?;
-        }
-        Ok(())
-    }
-
-    /// The operator is of no use to a tenant who may not create its objects.
-    fn note_custom_kinds(&mut self, documents: &[Document], kinds: &Kinds) -> anyhow::Result<()> {
-        let added = audit::added_to_admin(documents)?;
-        let defined = documents.iter().filter(|one| is_definition(one));
-        let defined: Vec<_> = (defined.filter_map(|one| one.name().split_once('.')))
-            .filter(|(plural, group)| kinds.by_plural(group, plural).namespaced)
-            .collect();
-        if !defined.is_empty()
-            && !defined
-                .iter()
-                .any(|(plural, group)| added.allow(group, plural, "create"))
-        {
-            self.notes.insert(
-                "the built-in admin role does not cover the install's custom kinds; \
-                 nsmux rbac --resources prints Roles for them"
-                    .into(),
-            );
-        }
-        Ok(())
+    pub fn withholds(&self) -> bool {
+        !self.record.withheld.is_empty() || !self.record.recalled.is_empty()
     }
 
     /// Empty if Roles grant everything, and there is nothing else to say.
-    pub fn text(&self, next: Next) -> String {
-        let sections = self.sections(next).into_iter();
-        Vec::from_iter(sections.map(|section| section.text + "\n")).join("\n")
+    pub fn text(&self, next: Next, is_verbose: bool) -> String {
+        self.layout(next, is_verbose).to_string()
     }
 
-    pub fn sections(&self, next: Next) -> Vec<Section> {
-        let mut text = Text::default();
-        let mut first = |what: &str| text.heading(format!("{what}: {}.", tally(&self.for_admin)));
-        match next {
-            _ if self.for_admin.is_empty() => {}
-            Next::Apply(file) => first(&format!("An administrator first applies {file}")),
-            Next::ApplyPart => first("An administrator first applies the admin part"),
-            Next::Rerun(_) | Next::ChoosePart => {
-                first("The output has objects that need an administrator");
-            }
+    /// The short report and the way to uninstall, for the top of the administrator's file.
+    pub fn heading(&self, next: Next) -> String {
+        let mut text = self.layout(next, false);
+        if let Some(commands) = &self.commands {
+            commands.uninstall(&mut text);
         }
-        let namespaces = &self.namespaces;
-        text.entries(
-            &format!("Rights beyond {namespaces}, which no Role there can grant. The tenant can use all that its accounts hold:"),
-            &self.beyond,
-        );
-        text.entries(
-            &format!("Rights within {namespaces} that amount to more:"),
-            &self.within,
-        );
-        text.list(
-            &format!("Webhooks and policies, narrowed to {namespaces}:"),
-            &self.narrowed,
-        );
-        text.list("Shared with other tenants:", &self.shared);
-        text.list(
-            "Renamed for this tenant; delete any that an earlier install left under the old name:",
-            &self.renamed,
-        );
-        text.entries(
-            "The sidecar answers these lists and watches itself:",
-            &self.stand_ins,
-        );
-        text.warning(|text| {
-            text.entries("Will not work, as these rights are dropped:", &self.dropped);
+        text.to_string()
+    }
+
+    pub fn sections(&self, next: Next, is_verbose: bool) -> Vec<Section> {
+        self.layout(next, is_verbose).sections
+    }
+
+    fn layout(&self, next: Next, is_verbose: bool) -> Text {
+        let (mut text, record) = (Text::default(), &self.record);
+        let is_eventful = self.has_objects_for_admin
+            || self.withholds()
+            || !self.audit.findings.is_empty()
+            || !(record.stand_ins.is_empty() && record.notes.is_empty());
+        if !is_eventful && !is_verbose {
+            return text;
+        }
+        let most = if is_verbose { usize::MAX } else { SHORT_LIST };
+        self.audit.verdict(&self.install, &mut text);
+        text.warning(|text| match is_verbose {
+            true => text.list(
+                "Withheld, so that the install cannot:",
+                self.withheld_in_full(),
+            ),
+            false => text.list_up_to(
+                most,
+                "Withheld; --grant NAME puts one back:",
+                self.withheld(),
+            ),
         });
-        text.list(
-            "Taken to be namespaced; if one is not, add its CRD to the input:",
-            (!self.guessed.is_empty())
-                .then(|| join(&self.guessed))
-                .as_slice(),
+        text.list_up_to(
+            most,
+            "In place of cluster-wide lists, the sidecar shows:",
+            self.stand_ins(),
         );
-        text.warning(|text| text.list("Notes:", &self.notes));
-        if text.sections.is_empty() {
-            return Vec::new();
+        let guessed = (!record.guessed.is_empty()).then(|| {
+            format!(
+                "taken to be namespaced, for want of a CRD: {}",
+                join(&record.guessed)
+            )
+        });
+        let notes = record.notes.iter().cloned().chain(guessed);
+        text.warning(|text| text.list_up_to(most.max(2 * SHORT_LIST), "Notes:", notes));
+        if is_verbose {
+            text.list("CRDs:", self.audit.crds.iter().cloned());
+            text.list(
+                "Other objects outside the tenant's namespaces:",
+                self.audit.outside.clone(),
+            );
+            text.list("Renamed for this tenant:", record.renamed.iter().cloned());
         }
         self.advise(&mut text, next);
-        let mut head = Text::default();
-        let roles = format!("Its Roles apply in the tenant's namespaces: {namespaces}.");
-        head.section([self.title.clone(), roles]);
-        head.heading(format!("You apply: {}.", tally(&self.for_user)));
-        head.sections.extend(text.sections);
-        head.sections
+        if let Some(commands) = self.commands.as_ref().filter(|_| is_verbose) {
+            commands.uninstall(&mut text);
+        }
+        text
+    }
+
+    fn withheld(&self) -> Vec<String> {
+        let (mut names, mut others) = (IndexSet::new(), Vec::new());
+        for excess in self.record.withheld.keys() {
+            match &excess.grant {
+                Some(grant) => drop(names.insert(quoted(grant))),
+                None => others.push(format!("it cannot {}", excess.allows)),
+            }
+        }
+        let names = (!names.is_empty()).then(|| join(names));
+        (names
+            .into_iter()
+            .chain(others)
+            .chain(self.record.recalled.clone()))
+        .collect()
+    }
+
+    fn withheld_in_full(&self) -> Vec<String> {
+        let withheld = self.record.withheld.iter();
+        let lines =
+            withheld.map(|(excess, askers)| format!("{}: {}", describe(excess), join(askers)));
+        lines.chain(self.record.recalled.clone()).collect()
+    }
+
+    fn stand_ins(&self) -> Vec<String> {
+        let mut kinds: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
+        for stand_in in &self.record.stand_ins {
+            let (answer, kind) = match stand_in {
+                StandIn::VirtualNamespaces => ("the set as", "namespaces"),
+                StandIn::Empty(kind) => ("no", &*kind.plural),
+                StandIn::Named(kind, _) => ("only its own", &*kind.plural),
+                StandIn::Static(kind) => ("copies of the input's", &*kind.plural),
+            };
+            kinds.entry(answer).or_default().insert(kind);
+        }
+        Vec::from_iter(
+            kinds
+                .into_iter()
+                .map(|(answer, kinds)| format!("{answer} {}", join(kinds))),
+        )
     }
 
     fn advise(&self, text: &mut Text, next: Next) {
-        let has_admin = !self.for_admin.is_empty();
-        match next {
-            Next::Apply(file) if has_admin => {
-                // Server-side, because many CRDs are too large for a client-side apply's annotation.
-                let apply = format!("kubectl apply --server-side -f {file}");
-                let commands = Vec::from_iter([apply].into_iter().chain(self.prune_command()));
-                text.list("The administrator runs:", &[commands.join(" && ")]);
-            }
-            Next::ApplyPart if has_admin => text.list(
-                "Unless a GitOps tool prunes that part, the administrator then runs:",
-                &self.prune_command(),
+        let lacks_admin = self.has_objects_for_admin
+            || (self.record.withheld.keys()).any(|it| it.allows.ends_with("administrator's part"));
+        match (next, &self.commands) {
+            (Next::Apply(files), Some(commands)) => commands.apply("An administrator runs:", files, text),
+            (Next::ApplyPart, Some(commands)) => commands.apply(
+                "Unless a GitOps tool applies and prunes it, an administrator runs:",
+                &["admin.yaml".into()],
+                text,
             ),
-            Next::ChoosePart if has_admin || self.drops_rules() => text.heading(
-                "To leave the rest to an administrator, build once with part: admin, and once with part: tenant.".into(),
+            (Next::ChoosePart, _) if lacks_admin => text.paragraph(
+                "Some of this needs an administrator. Build once with part: admin, and once with part: tenant.",
             ),
-            Next::Rerun(command) if has_admin || self.drops_rules() => {
-                text.list(
-                    "To leave the rest to an administrator, run:",
-                    &[command.to_owned()],
-                );
-            }
+            (Next::Rerun(words), _) if lacks_admin => text.command(
+                "Some of this needs an administrator. To leave it to one, run:",
+                &[words.to_vec()],
+            ),
             _ => {}
         }
     }
-
-    /// Deletes the rights that an earlier run granted.
-    fn prune_command(&self) -> Option<String> {
-        let leftovers = self.leftovers.as_ref()?;
-        let mut kinds = vec!["clusterroles", "clusterrolebindings"];
-        if self.moves_roles {
-            kinds.extend(["roles", "rolebindings"]);
-        }
-        if self.for_admin.contains_key("ValidatingAdmissionPolicy") {
-            kinds.extend([
-                "validatingadmissionpolicies",
-                "validatingadmissionpolicybindings",
-            ]);
-        }
-        let kinds = kinds.join(",");
-        Some(format!("kubectl delete {kinds} -A -l '{leftovers}'"))
-    }
-}
-
-fn tally(tally: &Tally) -> String {
-    let counts: Vec<String> = tally
-        .iter()
-        .map(|(kind, count)| format!("{count} {kind}"))
-        .collect();
-    if counts.is_empty() {
-        "nothing".into()
-    } else {
-        join(&counts)
-    }
-}
-
-fn join<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
-    Vec::from_iter(words.into_iter().map(String::as_str)).join(", ")
 }

@@ -1,9 +1,13 @@
-//! The layout of a report: paragraphs, each of which can stand alone.
+//! The layout of a report: paragraphs, each of which can stand alone, in lines that fit a terminal.
 
-use indexmap::IndexMap;
+use std::fmt;
+
 use serde::Serialize;
 
-use super::rbac::audit::Entries;
+/// Leaves room for the `# ` of a comment within 80 columns.
+const WIDTH: usize = 78;
+/// What the command line puts before the first line.
+const PREFIX: &str = "nsmux: ";
 
 pub struct Section {
     pub severity: Severity,
@@ -25,23 +29,18 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn section(&mut self, lines: impl IntoIterator<Item = String>) {
-        // The report also stands in a YAML comment, which a line break in a name would end.
-        let breaks = |c: char| {
-            c.is_control()
-                || matches!(
-                    c,
-                    '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-                )
-        };
-        let lines = lines.into_iter().map(|line| line.replace(breaks, " "));
-        let text = Vec::from_iter(lines).join("\n");
-        let severity = if text.contains("DANGER") {
-            Severity::Warning
-        } else {
-            Severity::Info
-        };
+    fn section(&mut self, lines: Vec<String>) {
+        let (severity, text) = (Severity::Info, lines.join("\n"));
         self.sections.push(Section { severity, text });
+    }
+
+    fn heading(&self, text: &str) -> Vec<String> {
+        let prefix = if self.sections.is_empty() { PREFIX } else { "" };
+        let mut lines = wrap(text, prefix, "");
+        if let Some(first) = lines.first_mut() {
+            first.drain(..prefix.len());
+        }
+        lines
     }
 
     /// Makes warnings of the sections that `add` adds.
@@ -53,27 +52,101 @@ impl Text {
         }
     }
 
-    pub fn heading(&mut self, heading: String) {
-        self.section([heading]);
+    pub fn paragraph(&mut self, text: &str) {
+        self.section(self.heading(text));
     }
 
-    pub fn list<'a>(&mut self, heading: &str, lines: impl IntoIterator<Item = &'a String>) {
-        let lines: Vec<String> = lines.into_iter().map(|line| format!("  {line}")).collect();
+    /// Nothing if there are no entries.
+    pub fn list(&mut self, heading: &str, entries: impl IntoIterator<Item = String>) {
+        self.list_up_to(usize::MAX, heading, entries);
+    }
+
+    /// The same, cut off after some lines.
+    pub fn list_up_to(
+        &mut self,
+        most: usize,
+        heading: &str,
+        entries: impl IntoIterator<Item = String>,
+    ) {
+        let entries = entries.into_iter();
+        let mut lines = Vec::from_iter(entries.flat_map(|entry| wrap(&entry, "  ", "    ")));
+        if lines.len() > most {
+            lines.truncate(most.saturating_sub(1));
+            lines.push("    ... and more, which --verbose shows".into());
+        }
         if !lines.is_empty() {
-            self.section([heading.to_owned()].into_iter().chain(lines));
+            self.section([self.heading(heading), lines].concat());
         }
     }
 
-    pub fn entries(&mut self, heading: &str, entries: &Entries) {
-        let mut alike: IndexMap<&[String], Vec<&str>> = IndexMap::new();
-        for (holder, rights) in entries {
-            alike.entry(rights).or_default().push(holder);
+    /// Commands for a shell, each of which runs if the one before succeeded. A line is continued
+    /// between two of a command's pieces. No space follows a piece that ends in a comma.
+    pub fn command(&mut self, heading: &str, commands: &[Vec<String>]) {
+        let mut lines = self.heading(heading);
+        for (index, pieces) in commands.iter().enumerate() {
+            let mut line = String::new();
+            for piece in pieces {
+                if !line.is_empty() && line.len() + piece.len() + " &&".len() > WIDTH {
+                    lines.push(std::mem::take(&mut line) + "\\");
+                }
+                line += &printable(piece);
+                line += if piece.ends_with(',') { "" } else { " " };
+            }
+            let and = if index + 1 < commands.len() {
+                " &&"
+            } else {
+                ""
+            };
+            lines.push(line.trim_end().to_owned() + and);
         }
-        let mut lines = Vec::new();
-        for (rights, holders) in alike {
-            lines.push(holders.join("; "));
-            lines.extend(rights.iter().map(|right| format!("  {right}")));
-        }
-        self.list(heading, &lines);
+        self.section(lines);
     }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sections = self.sections.iter().map(|it| format!("{}\n", it.text));
+        f.write_str(&Vec::from_iter(sections).join("\n"))
+    }
+}
+
+fn wrap(text: &str, first_indent: &str, indent: &str) -> Vec<String> {
+    let (mut lines, mut line) = (Vec::new(), first_indent.to_owned());
+    let mut is_fresh = true;
+    for word in printable(text).split(' ').filter(|word| !word.is_empty()) {
+        if !is_fresh && line.chars().count() + 1 + word.chars().count() > WIDTH {
+            lines.push(std::mem::replace(&mut line, indent.into()));
+        } else if !is_fresh {
+            line.push(' ');
+        }
+        line += word;
+        is_fresh = false;
+    }
+    lines.push(line);
+    lines
+}
+
+/// The report also stands in a YAML comment, which a line break in a name would end.
+fn printable(text: &str) -> String {
+    let is_unfit = |c: char| {
+        c.is_control()
+            || matches!(
+                c,
+                '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+            )
+    };
+    text.replace(is_unfit, " ")
+}
+
+pub fn join(words: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(words.into_iter().map(|word| word.to_string())).join(", ")
+}
+
+/// As one word for a shell.
+pub fn quoted(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ",-./:=@_".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) && !text.ends_with(',') {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -62,7 +62,7 @@ impl<'a> Workload<'a> {
         (fields.flat_map(descendants)).find(|value| has_containers(value))?;
         let advice = match Workload::with_template(document) {
             Some(_) => format!(
-                r#"; annotate it with {OPT_OUT}: "true" to add one, or "false" to keep its account's ClusterRoles"#
+                r#"; annotate it with {OPT_OUT}: "true" to add one, or "false" for no note"#
             ),
             None => String::new(),
         };

@@ -1,9 +1,9 @@
 //! What must hold for any bytes at all. A property test and a fuzz target share this.
 
-use crate::yaml::{Budget, print, read};
+use crate::yaml::{Budget, HIDDEN_BREAKS, print, read};
 
 /// An error names a line of the input. What is read means the same when it is written again,
-/// whether as it was or from its meaning.
+/// whether as it was or from its meaning, and kubectl finds the same lines in it.
 pub fn yaml(input: &[u8]) {
     let text = String::from_utf8_lossy(input).replace(['\r', '\0'], "\n");
     for document in read(&text, &mut Budget::default()) {
@@ -13,6 +13,7 @@ pub fn yaml(input: &[u8]) {
             Ok((value, source)) if value.is_object() => {
                 let printed = print(&value).unwrap();
                 for written in source.into_iter().chain([printed.as_str()]) {
+                    assert!(!written.contains(HIDDEN_BREAKS), "{written:?}");
                     let written = format!("---\n{written}");
                     let again = read(&written, &mut Budget::default()).remove(0).unwrap();
                     assert_eq!(again.root.to_json().unwrap(), value, "{written:?}");

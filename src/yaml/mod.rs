@@ -32,6 +32,8 @@ pub use scalar::Scalar;
 /// Text copied from a web page has these in place of spaces. YAML takes them for letters.
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
+const HIDDEN_BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
+
 pub const NOT_A_COMMENT: &str = "a comment starts with #, not //";
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{
 };
 
 use super::{
-    Error, NO_BREAK_SPACE, NOT_A_COMMENT, Node, Scalar, Value,
+    Error, HIDDEN_BREAKS, NO_BREAK_SPACE, NOT_A_COMMENT, Node, Scalar, Value,
     budget::{self, Budget, Size},
     lenient::{self, Edit},
     split::Part,
@@ -17,6 +17,7 @@ pub fn documents(part: &Part, budget: &mut Budget) -> Result<Vec<Node>, Error> {
     let mut text = if part.is_json {
         lenient::escape_unprintable(part.text).into()
     } else {
+        refuse_hidden_breaks(part)?;
         Cow::Borrowed(part.text)
     };
     let before = budget.spent();
@@ -41,6 +42,22 @@ pub fn documents(part: &Part, budget: &mut Budget) -> Result<Vec<Node>, Error> {
         let edit = edit.filter(|_| budget.start_over(before, text.len()));
         text = edit.and_then(|edit| edit.apply(&text)).ok_or(error)?.into();
     }
+}
+
+/// YAML 1.1 ends a line at these, and 1.2 and most editors do not. So what looks like the rest of
+/// a comment would be fields to kubectl.
+fn refuse_hidden_breaks(part: &Part) -> Result<(), Error> {
+    for (line, text) in (part.first_line..).zip(part.text.lines()) {
+        if let Some(found) = text.chars().find(|c| HIDDEN_BREAKS.contains(c)) {
+            let code = u32::from(found);
+            let message = format!(
+                "the invisible character U+{code:04X} ends a line for kubectl; \
+                 remove it, or write it as \\u{code:04X} in double quotes"
+            );
+            return Err(Error { line, message });
+        }
+    }
+    Ok(())
 }
 
 /// Why a parse ended early, and the edit after which another would get further.

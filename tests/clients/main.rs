@@ -26,5 +26,6 @@ mod monitoring;
 mod oracles;
 mod page;
 mod programs;
+mod promise;
 mod servers;
 mod widgets;

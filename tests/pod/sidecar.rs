@@ -60,7 +60,12 @@ async fn apps_catch_up_after_the_sidecar_is_killed() {
     tenant.create_config_map(b, "second").await;
     tenant.create_config_map(&tenant.outside, "second").await;
 
-    let expected = [format!("{b}/first"), format!("{b}/second")];
+    let home = &tenant.home;
+    let expected = [
+        format!("{b}/first"),
+        format!("{b}/second"),
+        format!("{home}/first"),
+    ];
     for app in APPS {
         tenant.sees(&pod, app, &expected).await;
     }
@@ -159,7 +164,7 @@ async fn any_uid_keeps_its_real_token_and_finds_no_private_key() {
 
         let list = "kubectl get configmaps -A -l watched -o name";
         let both = sh(&format!("{list}; unset KUBECONFIG; {list}")).await;
-        assert_eq!(both, "configmap/first\n".repeat(4));
+        assert_eq!(both, "configmap/first\n".repeat(6));
 
         let files = sh(&format!("cd {ACCOUNT}; find . -type f | sort | xargs")).await;
         assert_eq!(files, "./admin-url ./ca.crt ./kubeconfig\n");

@@ -11,7 +11,7 @@ const VENDOR_RBAC: &str = include_str!("vendor-rbac.yaml");
 
 pub struct Tenant {
     pub node: &'static Node,
-    /// Where the pods run. It is not in the set.
+    /// Where the pods run. `inject` adds it to the set.
     pub home: String,
     pub set: [String; 2],
     /// A namespace that nsmux must not show.
@@ -145,10 +145,8 @@ impl Tenant {
 
     /// What the set holds at first.
     pub fn firsts(&self) -> Vec<String> {
-        self.set
-            .iter()
-            .map(|name| format!("{name}/first"))
-            .collect()
+        let namespaces = self.set.iter().chain([&self.home]);
+        namespaces.map(|name| format!("{name}/first")).collect()
     }
 }
 

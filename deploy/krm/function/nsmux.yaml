@@ -6,8 +6,6 @@ metadata:
     config.kubernetes.io/function: |
       exec: {path: nsmux, args: [krm]}
 data:
-  image: registry.example/nsmux:0.1.0
+  image: registry.example/nsmux:0.2.0
   namespaces: team-a,team-b
   part: tenant
-  admin-roles: "true"
-  stand-ins: "true"

@@ -7,7 +7,7 @@ spec:
     spec:
       initContainers:
       - name: nsmux
-        image: registry.example/nsmux:0.1.0
+        image: registry.example/nsmux:0.2.0
         restartPolicy: Always
         args:
         - serve

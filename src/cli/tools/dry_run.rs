@@ -13,9 +13,10 @@ use super::{
     api,
     input::Manifests,
     output::{self, Format},
+    ownership::{self, Ownership},
 };
 use crate::{
-    manifests::{self, Document, HOME_LABEL},
+    manifests::{self, Document},
     upstream::{Discovery, Upstream},
     wire::{Resource, Status},
 };
@@ -52,6 +53,7 @@ struct Trial<'a> {
     upstream: &'a Upstream,
     resources: &'a [Arc<Resource>],
     input: &'a [Document],
+    ownership: Ownership<'a>,
     /// For objects that name none.
     namespace: &'a str,
 }
@@ -62,9 +64,11 @@ pub async fn run(
     format: Format,
 ) -> anyhow::Result<ExitCode> {
     let input = manifests.read()?;
+    let resources = &Discovery::new(upstream.clone()).all().await?;
     let trial = Trial {
         upstream,
-        resources: &Discovery::new(upstream.clone()).all().await?,
+        resources,
+        ownership: Ownership::new(upstream, resources, &input).await?,
         input: &input,
         namespace: (manifests.namespace.as_deref()).unwrap_or(upstream.namespace()),
     };
@@ -81,7 +85,7 @@ pub async fn run(
     };
     match format {
         Format::Json => output::print_json(&findings)?,
-        Format::Table => output::print(findings.text())?,
+        Format::Table => output::print(findings.text(&input))?,
     }
     Ok(u8::from(!findings.allowed).into())
 }
@@ -120,20 +124,13 @@ impl Trial<'_> {
         };
         let collection = collection(resource, namespace);
         let path = format!("{collection}/{}", segment(name));
-        let (method, path) = match api::send(self.upstream, Method::GET, &path, None).await? {
-            Ok(present) => {
-                let owner = present
-                    .pointer("/metadata/labels")
-                    .and_then(|labels| labels.get(HOME_LABEL));
-                if let Some(owner) = owner.and_then(Value::as_str)
-                    && document.label(HOME_LABEL) != Some(owner)
-                {
-                    return Ok(Verdict::Refused(format!(
-                        "it belongs to the install in {owner}"
-                    )));
-                }
-                (Method::PATCH, format!("{path}?{DRY_RUN}&force=true"))
-            }
+        let present = api::send(self.upstream, Method::GET, &path, None).await?;
+        let is_shared = namespace.is_empty() || namespace.starts_with("kube-");
+        if let Some(why) = (self.ownership).objection(document, present.as_ref().ok(), is_shared) {
+            return Ok(Verdict::Refused(why));
+        }
+        let (method, path) = match present {
+            Ok(_) => (Method::PATCH, format!("{path}?{DRY_RUN}&force=true")),
             Err(status) if status.code == 404 => (Method::POST, format!("{collection}?{DRY_RUN}")),
             Err(status) => return Ok(self.judge(&status, document)),
         };
@@ -271,7 +268,7 @@ fn segment(name: &str) -> String {
 }
 
 impl Findings {
-    fn text(&self) -> String {
+    fn text(&self, input: &[Document]) -> String {
         let mut text = String::new();
         let (mut refused, mut untried) = (0, 0);
         for row in &self.objects {
@@ -294,10 +291,15 @@ impl Findings {
         if untried > 0 {
             text += &format!(" {untried} could be tried only in part; -o json says why.");
         }
-        let is_for_admin = |row: &&Row| row.namespace.is_empty() || row.kind.starts_with("Role");
-        let mut for_admin = self.objects.iter().filter(is_for_admin);
-        if for_admin.any(|row| matches!(row.verdict, Verdict::Refused(_))) {
-            text += "\nnsmux inject --admin-output FILE --admin-roles leaves Roles and cluster-scoped objects to an administrator.";
+        let refused_with = |words: &'static str| {
+            let rows = self.objects.iter().zip(input);
+            rows.filter(move |(row, _)| matches!(&row.verdict, Verdict::Refused(why) if why.contains(words)))
+        };
+        let unowned = refused_with(ownership::UNOWNED).map(|(_, document)| document);
+        text += &ownership::advice(&Vec::from_iter(unowned));
+        let is_for_admin = |row: &Row| row.namespace.is_empty() || row.kind.starts_with("Role");
+        if refused_with("forbidden").any(|(row, _)| is_for_admin(row)) {
+            text += "\nnsmux inject --admin-output FILE leaves Roles and cluster-scoped objects to an administrator.";
         }
         text + "\n"
     }

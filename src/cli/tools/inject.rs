@@ -4,16 +4,20 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use clap::{Args, Command, builder::NonEmptyStringValueParser};
+use clap::{
+    Args, Command,
+    builder::{BoolishValueParser, NonEmptyStringValueParser},
+};
 
 use super::{
-    input::Manifests,
+    input::{Granted, Manifests},
     output::{self, quoted},
 };
 use crate::{
     config::{self, Fallback, Settings},
     manifests::{
-        self, Admin, Document, Injected, Injection, Next, Part, Quantities, Resources, Sidecar,
+        self, Admin, Document, Injected, Injection, Move, Next, Part, Quantities, Resources,
+        Sidecar,
     },
 };
 
@@ -38,23 +42,48 @@ pub struct Inject {
     #[arg(long, group = "administrator")]
     pub part: Option<Part>,
 
-    /// Leave the Roles to the administrator too, and all objects in namespaces that are not yours
-    #[arg(long, requires = "administrator")]
-    admin_roles: bool,
+    /// Move the CRDs on into this file, so that the administrator's is short
+    #[arg(long, value_name = "FILE", requires = "admin_output")]
+    crd_output: Option<PathBuf>,
+
+    #[command(flatten)]
+    granted: Granted,
+
+    /// Go on if a namespaced kind that the operator may watch is withheld, as it does not use it
+    #[arg(long)]
+    assume_optional: bool,
+
+    /// Move one of the vendor's namespaces elsewhere than to --namespace
+    #[arg(long = "move", value_name = "OLD=NEW")]
+    moves: Vec<Move>,
+
+    /// What tells this install from others in its namespace [default: its shortest workload's]
+    #[arg(long, value_parser = manifests::install_name)]
+    name: Option<String>,
+
+    /// Leave the Roles to the administrator too [default: true]
+    #[arg(long, requires = "administrator", value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    admin_roles: Option<bool>,
 
     /// Give the administrator no ValidatingAdmissionPolicy, for clusters before 1.30
     #[arg(long, requires = "administrator")]
     no_policies: bool,
 
-    /// Let the sidecar answer for the cluster-scoped kinds that a program only reads
-    #[arg(long)]
-    stand_ins: bool,
+    /// Let the sidecar answer for the cluster-scoped kinds that are withheld [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    stand_ins: Option<bool>,
 
-    /// Fail, and write nothing, if any rule is dropped
+    /// Report all that is withheld, who asked for it, and how to uninstall
+    #[arg(long)]
+    pub verbose: bool,
+
+    /// Fail, and write nothing, if anything is withheld that has no stand-in
     #[arg(long)]
     strict: bool,
 
-    /// The sidecar's requests, or none [default: cpu=10m,memory=32Mi]
+    /// The sidecar's requests, or none [default: cpu=10m,memory=32Mi, within the pod's class]
     #[arg(long, value_name = "cpu=N,memory=N")]
     sidecar_requests: Option<Quantities>,
 
@@ -84,33 +113,43 @@ pub struct Inject {
 
 impl Inject {
     pub fn run(self, root: Command) -> anyhow::Result<()> {
-        if let Some(path) = &self.admin_output
-            && self.manifests.includes(path)
-        {
-            bail!(
-                "--admin-output would overwrite the input {}",
-                path.display()
-            );
+        let paths = Vec::from_iter(self.crd_output.iter().chain(&self.admin_output));
+        if let Some(path) = paths.iter().find(|path| self.manifests.includes(path)) {
+            bail!("the output would overwrite the input {}", path.display());
         }
+        ensure!(
+            self.crd_output.is_none() || self.crd_output != self.admin_output,
+            "--crd-output and --admin-output name the same file"
+        );
         let injected = self.inject(root, || self.manifests.read())?;
-        let report = match (&self.admin_output, self.part) {
-            (Some(path), _) => {
-                (injected.report).text(Next::Apply(&quoted(&path.to_string_lossy())))
-            }
-            (None, Some(_)) => injected.report.text(Next::ApplyPart),
-            (None, None) => {
-                (injected.report).text(Next::Rerun(&with_administrator(self.stand_ins)))
-            }
+        let has_crds = injected.for_admin.iter().any(manifests::is_definition);
+        let has_others = !injected.for_admin.iter().all(manifests::is_definition);
+        // kubectl refuses a file without objects.
+        let files = [
+            self.crd_output.as_ref().filter(|_| has_crds),
+            (self.admin_output.as_ref()).filter(|_| has_others || self.crd_output.is_none()),
+        ];
+        let files = Vec::from_iter(files.iter().flatten().map(|it| it.display().to_string()));
+        let rerun = with_administrator();
+        let next = match (&self.admin_output, self.part) {
+            (Some(_), _) => Next::Apply(&files),
+            (None, Some(_)) => Next::ApplyPart,
+            (None, None) => Next::Rerun(&rerun),
         };
-        output::print_report(&report);
+        output::print_report(&injected.report.text(next, self.verbose));
         self.enforce_strict(&injected)?;
-        let (chosen, for_admin) = injected.choose(self.part);
+        let heading = injected.report.heading(next);
+        let (chosen, mut for_admin) = injected.choose(self.part);
         let yaml = match self.part {
-            Some(Part::Admin | Part::All) => under_report(&report, &chosen)?,
+            Some(Part::Admin | Part::All) => under_report(&heading, &chosen)?,
             Some(Part::Tenant) | None => manifests::write(&chosen)?,
         };
+        if let Some(path) = &self.crd_output {
+            let crds = for_admin.extract_if(.., |one| manifests::is_definition(one));
+            write_admin_output(path, "", &Vec::from_iter(crds))?;
+        }
         if let Some(path) = &self.admin_output {
-            write_admin_output(path, &report, &for_admin)?;
+            write_admin_output(path, &heading, &for_admin)?;
         }
         output::print(yaml)
     }
@@ -128,6 +167,10 @@ impl Inject {
         let injection = Injection {
             settings: &settings,
             home,
+            assumes_optional: self.assume_optional,
+            moves: &self.moves,
+            name: self.name.as_deref(),
+            grants: self.granted.names(),
             sidecar: Sidecar {
                 image: self.image.clone(),
                 native: !self.ordinary_container,
@@ -140,31 +183,30 @@ impl Inject {
                 openshift: self.openshift,
             },
             admin: has_admin.then_some(Admin {
-                roles: self.admin_roles,
+                roles: self.admin_roles.unwrap_or(true),
+                part: self.part,
                 policies: !self.no_policies && !self.ordinary_container,
             }),
-            stand_ins: self.stand_ins,
+            stand_ins: self.stand_ins.unwrap_or(true),
         };
         injection.run(read()?)
     }
 
     pub fn enforce_strict(&self, injected: &Injected) -> anyhow::Result<()> {
         ensure!(
-            !(self.strict && injected.report.drops_rules()),
-            "--strict: rules are dropped, so nothing was written"
+            !(self.strict && injected.report.withholds()),
+            "--strict: something is withheld, so nothing was written"
         );
         Ok(())
     }
 }
 
 /// This run's command line, with the options for a tenant who holds only `admin`.
-fn with_administrator(has_stand_ins: bool) -> String {
-    let given = env::args_os()
-        .skip(2)
-        .map(|arg| quoted(&arg.to_string_lossy()));
-    let stand_ins = if has_stand_ins { "" } else { " --stand-ins" };
-    let given = Vec::from_iter(given).join(" ");
-    format!("nsmux inject --admin-output admin.yaml --admin-roles{stand_ins} {given}")
+fn with_administrator() -> Vec<String> {
+    let given = env::args_os().skip(2);
+    let given = given.map(|arg| quoted(&arg.to_string_lossy()));
+    let first = "nsmux inject --admin-output admin.yaml".to_owned();
+    [first].into_iter().chain(given).collect()
 }
 
 /// A slip here would otherwise show as a pod that never starts, or as a set without its Roles.
@@ -202,11 +244,11 @@ fn write_admin_output(path: &Path, report: &str, documents: &[Document]) -> anyh
     if documents.is_empty() && path.exists() {
         // A second run finds nothing left to move, and must not wipe out what the first one moved.
         output::print_notes([format!(
-            "nothing needs an administrator; {name} is left as it was"
+            "nothing belongs in {name}, which is left as it was"
         )]);
         return Ok(());
     } else if documents.is_empty() {
-        output::print_notes([format!("nothing needs an administrator; {name} is empty")]);
+        output::print_notes([format!("nothing belongs in {name}, which is empty")]);
     }
     fs::write(path, under_report(report, documents)?)
         .with_context(|| format!("cannot write {name}"))

@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 use super::output;
 use crate::{
     config::{names, text},
-    manifests::{Document, Reader},
+    manifests::{self, Document, Grants, Reader},
 };
 
 #[derive(Args)]
@@ -22,29 +22,53 @@ pub struct Manifests {
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
-    /// The home of objects that name no namespace
+    /// The namespace that the install goes to
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     pub namespace: Option<String>,
 }
 
+#[derive(Args)]
+pub struct Granted {
+    /// Allow one thing beyond the admin role, by the name that the report gives it
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = manifests::grant_name)]
+    grant: Vec<String>,
+}
+
+impl Granted {
+    pub fn names(&self) -> Grants {
+        self.grant.iter().cloned().collect()
+    }
+}
+
 impl Manifests {
     pub fn read(&self) -> anyhow::Result<Vec<Document>> {
-        let mut reader = Reader::default();
-        let mut documents = Vec::new();
+        self.read_with(|_, _| Ok(()))
+    }
+
+    /// `check` sees the name and the bytes of each file first.
+    pub fn read_with(
+        &self,
+        check: fn(&str, &[u8]) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Vec<Document>> {
+        let (mut reader, mut documents) = (Reader::default(), Vec::new());
+        let mut read = |name: &str, bytes: Vec<u8>| {
+            check(name, &bytes)?;
+            documents.extend(reader.read(name, &decode(name, &bytes)?)?);
+            anyhow::Ok(())
+        };
         if self.files.is_empty() {
-            let text = stdin("name a file of manifests, or pipe them in")?;
-            documents = reader.read("stdin", &text)?;
+            require_pipe("name a file of manifests, or pipe them in")?;
+            read("stdin", read_stdin()?)?;
         }
         for path in &self.files {
             if path == Path::new("-") {
-                documents.extend(reader.read("stdin", &read_stdin()?)?);
+                read("stdin", read_stdin()?)?;
                 continue;
             }
             let unreadable = |path: &Path| format!("cannot read {}", path.display());
             for file in files_at(path).with_context(|| unreadable(path))? {
                 let bytes = fs::read(&file).with_context(|| unreadable(&file))?;
-                let name = file.display().to_string();
-                documents.extend(reader.read(&name, &decode(&name, &bytes)?)?);
+                read(&file.display().to_string(), bytes)?;
             }
         }
         output::print_notes(reader.notes);
@@ -67,14 +91,19 @@ impl Manifests {
 
 /// `advice` is for someone at a terminal, who would otherwise see nothing happen.
 pub fn stdin(advice: &str) -> anyhow::Result<String> {
-    ensure!(!io::stdin().is_terminal(), "{advice}");
-    read_stdin()
+    require_pipe(advice)?;
+    decode("stdin", &read_stdin()?)
 }
 
-fn read_stdin() -> anyhow::Result<String> {
+fn require_pipe(advice: &str) -> anyhow::Result<()> {
+    ensure!(!io::stdin().is_terminal(), "{advice}");
+    Ok(())
+}
+
+fn read_stdin() -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     (io::stdin().read_to_end(&mut bytes)).context("cannot read standard input")?;
-    decode("stdin", &bytes)
+    Ok(bytes)
 }
 
 fn decode(name: &str, bytes: &[u8]) -> anyhow::Result<String> {

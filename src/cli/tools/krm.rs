@@ -33,11 +33,11 @@ fn transform(list: &mut ResourceList, root: Command) -> anyhow::Result<()> {
     let injected = inject.inject(root, || list.objects())?;
 
     let next = inject.part.map_or(Next::ChoosePart, |_| Next::ApplyPart);
-    for section in injected.report.sections(next) {
+    for section in injected.report.sections(next, inject.verbose) {
         list.report(section.severity, &section.text);
     }
     // kustomize shows this, and not the results.
-    output::print_report(&injected.report.text(next));
+    output::print_report(&injected.report.text(next, inject.verbose));
     inject.enforce_strict(&injected)?;
     let (chosen, left_out) = injected.choose(inject.part);
     list.replace(chosen, left_out)
@@ -72,8 +72,8 @@ fn entries(function_config: &Map<String, Value>) -> anyhow::Result<&Map<String, 
 
 fn flag<'a>(command: &'a Command, key: &str) -> anyhow::Result<&'a Arg> {
     ensure!(
-        key != "admin-output",
-        "admin-output: a function has one output; build once with part: admin, and once with part: tenant"
+        !key.ends_with("-output"),
+        "{key}: a function has one output; build once with part: admin, and once with part: tenant"
     );
     let flags = || command.get_arguments();
     let named = flags().find(|flag| flag.get_long() == Some(key));

@@ -6,6 +6,8 @@ use anyhow::Context;
 use clap::ValueEnum;
 use serde::Serialize;
 
+pub use crate::manifests::quoted;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Table,
@@ -45,18 +47,6 @@ pub fn reason(error: &clap::Error) -> String {
     let lines = message.lines().take_while(|line| !line.is_empty());
     let reason = Vec::from_iter(lines.map(str::trim)).join(" ");
     reason.trim_start_matches("error: ").into()
-}
-
-/// As one word for a shell.
-pub fn quoted(text: &str) -> String {
-    if !text.is_empty()
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || ",-./:=@_".contains(c))
-    {
-        return text.into();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Columns as kubectl aligns them.

@@ -2,12 +2,12 @@ use anyhow::{Context, ensure};
 use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::{
-    input::{self, Manifests},
+    input::{self, Granted, Manifests},
     output,
 };
 use crate::{
     config::{self, Fallback, Settings},
-    manifests::{self, Grantee, Notes, Request},
+    manifests::{self, Grantee, Notes, Request, Roles},
 };
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct Rbac {
     #[arg(long, requires = "resources", default_value = "get,list,watch")]
     verbs: Vec<String>,
 
-    /// The name of their Roles and RoleBindings [default: nsmux-ACCOUNT]
+    /// The name of their Roles and RoleBindings [default: nsmux-ACCOUNT-HASH]
     #[arg(long, requires = "resources", value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
 
@@ -36,6 +36,9 @@ pub struct Rbac {
     user: Option<String>,
 
     #[command(flatten)]
+    granted: Granted,
+
+    #[command(flatten)]
     config: config::Options,
 }
 
@@ -43,21 +46,37 @@ impl Rbac {
     pub fn run(self) -> anyhow::Result<()> {
         let grantee = self.grantee()?;
         let home = self.manifests.namespace.as_deref();
-        let home = home.or(grantee.as_ref().and_then(Grantee::home));
-        let settings = Settings::load(&self.config, &Fallback::from_env(home))?;
+        let fallback = Fallback::from_env(home.or(grantee.as_ref().and_then(Grantee::home)));
+        let roles = Roles {
+            settings: &Settings::load(&self.config, &fallback)?,
+            home,
+            grantee: grantee.as_ref(),
+            grants: &self.granted.names(),
+        };
         let mut notes = Notes::new();
         let roles = if self.resources.is_empty() {
-            let documents = self.manifests.read()?;
-            manifests::roles_from_manifests(documents, grantee.clone(), &settings, home, &mut notes)
+            roles.for_manifests(self.manifests.read()?, &mut notes)
         } else {
-            let grantee =
-                grantee.context("say who gets the Roles with --service-account or --user")?;
-            let request = Request {
-                name: &(self.name).unwrap_or_else(|| role_name(&["nsmux", grantee.name()])),
-                resources: &input::entries("--resources", &self.resources)?,
-                verbs: &input::verbs(&self.verbs)?,
+            let grantee = (roles.grantee)
+                .context("say who gets the Roles with --service-account or --user")?;
+            let resources = &input::entries("--resources", &self.resources)?;
+            let verbs = &input::verbs(&self.verbs)?;
+            let default = || {
+                role_name(&[
+                    "nsmux",
+                    grantee.name(),
+                    &Request::fingerprint(resources, verbs),
+                ])
             };
-            manifests::roles_for_resources(&request, grantee, &settings, &mut notes)
+            let name = &self.name.clone().unwrap_or_else(default);
+            roles.for_resources(
+                &Request {
+                    name,
+                    resources,
+                    verbs,
+                },
+                &mut notes,
+            )
         };
         // They explain an empty result too.
         output::print_notes(notes);

@@ -2,15 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
 use k8s_openapi::{
     api::rbac::v1::{AggregationRule, PolicyRule},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
-use super::is_cluster_role;
+use super::{is_cluster_role, is_role};
 use crate::manifests::Document;
 
 type Labels = BTreeMap<String, String>;
+
+/// Of one role. Each is judged alone, and a few lines can stand for billions.
+const MAX_COMBINATIONS: usize = 50_000;
+const MAX_COMBINATIONS_IN_ALL: usize = 5_000_000;
+/// What a rule with a wildcard for its group or resource counts as.
+const WILDCARD_WEIGHT: usize = 50;
+
+pub fn check_size(documents: &[Document]) -> anyhow::Result<()> {
+    let mut size = 0_usize;
+    for role in documents.iter().filter(|one| is_role(one)) {
+        let rules = role.parse::<Vec<PolicyRule>>(&["rules"])?;
+        size = (rules.iter().map(combinations)).fold(size, usize::saturating_add);
+    }
+    ensure!(
+        size <= MAX_COMBINATIONS_IN_ALL,
+        "the input's rules make more than {MAX_COMBINATIONS_IN_ALL} combinations of group, resource, name and verb"
+    );
+    Ok(())
+}
 
 /// The role, then each ClusterRole of the input that is aggregated into it, however indirectly.
 pub fn parts<'a>(
@@ -40,9 +60,15 @@ pub fn parts<'a>(
 
 /// The rules of the role and its parts.
 pub fn rules(role: &Document, documents: &[Document]) -> anyhow::Result<Vec<PolicyRule>> {
-    let mut rules = Vec::new();
+    let (mut rules, mut size) = (Vec::new(), 0_usize);
     for part in parts(role, documents)? {
         for rule in part.parse::<Vec<PolicyRule>>(&["rules"])? {
+            size = size.saturating_add(combinations(&rule));
+            if size > MAX_COMBINATIONS {
+                return Err(role.error(format!(
+                    "its rules make more than {MAX_COMBINATIONS} combinations of group, resource, name and verb"
+                )));
+            }
             if rule.verbs.is_empty() {
                 return Err(part.error("a rule has no verbs"));
             }
@@ -51,22 +77,45 @@ pub fn rules(role: &Document, documents: &[Document]) -> anyhow::Result<Vec<Poli
             {
                 return Err(part.error("a rule needs apiGroups and resources"));
             }
-            if !rules.contains(&rule) {
-                rules.push(rule);
-            }
+            rules.push(rule);
         }
     }
     Ok(rules)
 }
 
-/// The cluster's own roles, such as `view`, that this one adds to.
-pub fn extended_roles(role: &Document) -> Vec<&str> {
-    let labels = role
-        .get(&["metadata", "labels"])
-        .and_then(|labels| labels.as_object());
+fn combinations(rule: &PolicyRule) -> usize {
+    let lists = [
+        &rule.api_groups,
+        &rule.resources,
+        &rule.resource_names,
+        &rule.non_resource_urls,
+    ];
+    let lengths = lists.map(|list| list.as_ref().map_or(1, Vec::len).max(1));
+    let mut named = (rule.api_groups.iter().chain(&rule.resources)).flatten();
+    let weight = if named.any(|it| it.starts_with('*')) {
+        WILDCARD_WEIGHT
+    } else {
+        1
+    };
+    (lengths.into_iter()).fold(rule.verbs.len() * weight, usize::saturating_mul)
+}
+
+/// On a ClusterRole that adds to one of the cluster's own, whose name follows.
+pub const LABEL_PREFIX: &str = "rbac.authorization.k8s.io/aggregate-to-";
+
+/// Whether a label only says whose object it is. A cluster may aggregate by any other.
+pub fn is_descriptive(label: &str) -> bool {
+    label == "helm.sh/chart"
+        || label.starts_with("app.kubernetes.io/")
+        || label.starts_with("nsmux/")
+}
+
+/// The labels by which a ClusterRole may become part of another.
+pub fn labels(role: &Document) -> Vec<&str> {
+    let labels = role.get(&["metadata", "labels"]);
+    let labels = labels.and_then(|labels| labels.as_object());
     let keys = labels.into_iter().flat_map(|labels| labels.keys());
-    keys.filter_map(|key| key.strip_prefix("rbac.authorization.k8s.io/aggregate-to-"))
-        .collect()
+    (keys.map(String::as_str).filter(|key| !is_descriptive(key))).collect()
 }
 
 fn matches(selector: &LabelSelector, labels: &Labels) -> bool {

@@ -1,4 +1,6 @@
-use std::{collections::BTreeSet, fmt};
+//! The subjects of bindings.
+
+use std::fmt;
 
 use k8s_openapi::api::rbac::v1::Subject;
 
@@ -11,29 +13,6 @@ pub enum Grantee {
     Account { namespace: String, name: String },
     User(String),
     Group(String),
-}
-
-/// Whose bindings of ClusterRoles are turned into Roles.
-#[derive(Default)]
-pub struct Grantees {
-    /// The accounts that run beside a sidecar. They keep their rules in their own namespace.
-    pub workloads: Vec<Grantee>,
-    pub others: Vec<Grantee>,
-    /// Whoever holds a namespace can create any account in it, so all of those count.
-    pub namespaces: BTreeSet<String>,
-    /// The accounts in those namespaces that are meant to keep their ClusterRoles.
-    pub exempt: Vec<Grantee>,
-}
-
-impl Grantees {
-    pub fn includes(&self, one: &Grantee) -> bool {
-        let is_resident = one
-            .home()
-            .is_some_and(|home| self.namespaces.contains(home));
-        self.workloads.contains(one)
-            || self.others.contains(one)
-            || (is_resident && !self.exempt.contains(one))
-    }
 }
 
 impl Grantee {

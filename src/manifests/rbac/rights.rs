@@ -1,4 +1,4 @@
-//! Rules taken apart, so that each resource can be judged alone.
+//! Rules taken apart, so that each verb on each resource can be judged alone.
 
 use std::fmt;
 
@@ -6,6 +6,17 @@ use indexmap::{IndexMap, IndexSet};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 pub const READS: [&str; 3] = ["get", "list", "watch"];
+pub const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
+
+/// The further verbs that Kubernetes asks about, by resource.
+const SPECIAL_VERBS: [(&[&str], &[&str]); 3] = [
+    (&["roles", "clusterroles"], &["bind", "escalate"]),
+    (
+        &["serviceaccounts", "users", "groups", "uids", "userextras"],
+        &["impersonate"],
+    ),
+    (&["signers"], &["approve", "attest", "sign"]),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
@@ -15,8 +26,11 @@ pub enum Target {
         resource: String,
     },
     Url(String),
-    /// Whatever a role outside the input covers, as in `ClusterRole view`.
-    AbsentRole(String),
+    /// Whatever a role outside the input covers.
+    AbsentRole {
+        kind: String,
+        name: String,
+    },
 }
 
 impl Target {
@@ -25,6 +39,13 @@ impl Target {
             group: group.into(),
             resource: resource.into(),
         }
+    }
+
+    /// From the form that it is displayed in.
+    pub fn parse(text: &str) -> Self {
+        let (kind, subresource) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let (plural, group) = kind.split_once('.').unwrap_or((kind, ""));
+        Self::resource(group, &format!("{plural}{subresource}"))
     }
 
     /// The group, the plural, and the subresource or nothing.
@@ -36,16 +57,18 @@ impl Target {
         Some((group, plural, subresource))
     }
 
-    /// Whether RBAC would match this with a request.
-    pub fn covers(&self, wanted_group: &str, wanted: &str) -> bool {
-        let Self::Resource { group, resource } = self else {
+    pub fn is_wildcard(&self) -> bool {
+        (self.parts()).is_some_and(|(group, plural, _)| group == "*" || plural == "*")
+    }
+
+    /// Whether RBAC would match this with a request for the other.
+    pub fn covers(&self, wanted: &Self) -> bool {
+        let (Some(own), Some(wanted)) = (self.parts(), wanted.parts()) else {
             return false;
         };
-        let subresource = |text| str::split_once(text, '/').map(|(_, subresource)| subresource);
-        (group == "*" || group == wanted_group)
-            && (resource == "*"
-                || resource == wanted
-                || (resource.starts_with("*/") && subresource(resource) == subresource(wanted)))
+        (own.0 == "*" || own.0 == wanted.0)
+            && ((own.1, own.2) == ("*", "")
+                || ((own.1 == "*" || own.1 == wanted.1) && own.2 == wanted.2))
     }
 }
 
@@ -54,11 +77,9 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (group, plural, subresource) = self.parts().unwrap_or_default();
         match self {
-            Self::Url(url) => write!(f, "nonResourceURLs {url}"),
-            Self::AbsentRole(role) => write!(f, "whatever {role} covers"),
-            _ if (group, plural, subresource) == ("*", "*", "") => f.write_str("every kind"),
-            _ if (group, plural) == ("*", "*") => write!(f, "/{subresource} of every kind"),
-            _ => {
+            Self::Url(url) => f.write_str(url),
+            Self::AbsentRole { kind, name } => write!(f, "{kind} {name}"),
+            Self::Resource { .. } => {
                 let dot = if group.is_empty() { "" } else { "." };
                 let slash = if subresource.is_empty() { "" } else { "/" };
                 write!(f, "{plural}{dot}{group}{slash}{subresource}")
@@ -67,187 +88,151 @@ impl fmt::Display for Target {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Right {
     pub target: Target,
     /// Empty for all objects.
     pub names: Vec<String>,
-    pub verbs: Vec<String>,
+    pub verb: String,
 }
 
 impl Right {
-    pub fn allows(&self, verb: &str) -> bool {
-        self.verbs.iter().any(|known| known == verb || known == "*")
+    pub fn new(verb: &str, target: Target) -> Self {
+        Self {
+            target,
+            names: Vec::new(),
+            verb: verb.into(),
+        }
     }
 
-    pub fn only_reads(&self) -> bool {
-        self.verbs.iter().all(|verb| READS.contains(&verb.as_str()))
+    pub fn named(&self, names: Vec<String>) -> Self {
+        Self {
+            names,
+            ..self.clone()
+        }
+    }
+
+    pub fn reads(&self) -> bool {
+        READS.contains(&self.verb.as_str())
+    }
+
+    pub fn updates(&self) -> bool {
+        matches!(self.verb.as_str(), "update" | "patch")
     }
 
     /// Whether it lets all objects of a kind be listed or watched.
     pub fn lists(&self) -> bool {
-        (self.allows("list") || self.allows("watch"))
+        matches!(self.verb.as_str(), "list" | "watch")
             && self.names.is_empty()
             && (self.target.parts()).is_some_and(|(_, _, subresource)| subresource.is_empty())
     }
 
-    /// The same with only the verbs that `keep` accepts.
-    pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
-        let mut right = self.clone();
-        right.verbs.retain(|verb| keep(verb));
-        right
-    }
-
-    /// What follows the verbs and "on".
-    pub fn object(&self) -> String {
-        match self.names.as_slice() {
-            [] => self.target.to_string(),
-            names if names.len() > 3 => format!("{} named {}", names.len(), self.target),
-            names => format!("{} named {}", self.target, names.join(" or ")),
-        }
-    }
-
-    fn rule(&self) -> Option<PolicyRule> {
-        let mut rule = PolicyRule {
-            verbs: self.verbs.clone(),
-            resource_names: (!self.names.is_empty()).then(|| self.names.clone()),
-            ..PolicyRule::default()
-        };
-        match self.target.clone() {
-            Target::Resource { group, resource } => {
-                (rule.api_groups, rule.resources) = (Some(vec![group]), Some(vec![resource]));
+    /// Itself, or for the verb `*` one right for each verb that means something.
+    pub fn each_verb(&self) -> Vec<Self> {
+        let verbs: Vec<&str> = match (&self.target, self.target.parts()) {
+            _ if self.verb != "*" => vec![&self.verb],
+            (_, Some((_, plural, _))) => {
+                let special = SPECIAL_VERBS.iter().filter(|(of, _)| of.contains(&plural));
+                let special = special.flat_map(|(_, verbs)| verbs.iter().copied());
+                READS.into_iter().chain(WRITES).chain(special).collect()
             }
-            Target::Url(url) => rule.non_resource_urls = Some(vec![url]),
-            Target::AbsentRole(_) => return None,
-        }
-        Some(rule)
+            (Target::Url(_), _) => vec!["get", "post", "put", "patch", "delete"],
+            _ => vec!["*"],
+        };
+        let with = |verb: &str| Self {
+            verb: verb.into(),
+            ..self.clone()
+        };
+        verbs.into_iter().map(with).collect()
     }
 }
 
-/// Verbs, by target and names.
 #[derive(Clone, Debug, Default)]
-pub struct Rights(IndexMap<(Target, Vec<String>), IndexSet<String>>);
+pub struct Rights(IndexSet<Right>);
 
 impl Rights {
     pub fn of(rules: &[PolicyRule]) -> Self {
         let mut rights = Self::default();
         for rule in rules {
-            for url in rule.non_resource_urls.iter().flatten() {
-                rights.add_rule(Target::Url(url.clone()), rule);
-            }
+            let urls = rule.non_resource_urls.iter().flatten();
+            let mut targets = Vec::from_iter(urls.map(|url| Target::Url(url.clone())));
             for group in rule.api_groups.iter().flatten() {
-                for resource in rule.resources.iter().flatten() {
-                    rights.add_rule(Target::resource(group, resource), rule);
-                }
+                let resources = rule.resources.iter().flatten();
+                targets.extend(resources.map(|resource| Target::resource(group, resource)));
+            }
+            for target in targets {
+                let names = (target.parts().and(rule.resource_names.clone())).unwrap_or_default();
+                rights.extend(rule.verbs.iter().map(|verb| Right {
+                    target: target.clone(),
+                    names: names.clone(),
+                    verb: verb.clone(),
+                }));
             }
         }
         rights
     }
 
-    /// What a role outside the input holds, as far as we can know. It is given with its kind.
-    pub fn of_absent_role(role: &str) -> Self {
-        let right = |target, verbs: &[&str]| Right {
-            target,
-            names: Vec::new(),
-            verbs: verbs.iter().map(|&verb| verb.into()).collect(),
-        };
-        let create = |group, plural| right(Target::resource(group, plural), &["create"]);
-        Self::from_iter(match role {
-            "ClusterRole cluster-admin" => vec![right(Target::resource("*", "*"), &["*"])],
-            "ClusterRole system:auth-delegator" => vec![
-                create("authentication.k8s.io", "tokenreviews"),
-                create("authorization.k8s.io", "subjectaccessreviews"),
-            ],
-            "Role extension-apiserver-authentication-reader" => vec![Right {
-                names: vec!["extension-apiserver-authentication".into()],
-                ..right(Target::resource("", "configmaps"), &READS)
-            }],
-            "ClusterRole admin" | "ClusterRole edit" | "ClusterRole view" => vec![
-                right(Target::resource("", "namespaces"), &["list", "watch"]),
-                right(Target::AbsentRole(role.into()), &["*"]),
-            ],
-            _ => vec![right(Target::AbsentRole(role.into()), &["*"])],
-        })
-    }
-
-    pub fn add_rule(&mut self, target: Target, rule: &PolicyRule) {
-        let names = (target.parts().and(rule.resource_names.clone())).unwrap_or_default();
-        self.add(Right {
-            target,
-            names,
-            verbs: rule.verbs.clone(),
-        });
-    }
-
     pub fn add(&mut self, right: Right) {
-        if !right.verbs.is_empty() {
-            let verbs = self.0.entry((right.target, right.names)).or_default();
-            verbs.extend(right.verbs);
-        }
+        self.0.insert(right);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Right> {
-        self.0.iter().map(|((target, names), verbs)| Right {
-            target: target.clone(),
-            names: names.clone(),
-            verbs: if verbs.contains("*") {
-                vec!["*".into()]
-            } else {
-                verbs.iter().cloned().collect()
-            },
+    pub fn iter(&self) -> impl Iterator<Item = &Right> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn filtered(&self, mut keep: impl FnMut(&Right) -> bool) -> Self {
+        self.iter().filter(|right| keep(right)).cloned().collect()
+    }
+
+    /// Whether one of the verbs is allowed on any object of the resource.
+    pub fn allow(&self, verbs: &[&str], target: &Target) -> bool {
+        self.iter().any(|right| {
+            right.target.covers(target) && (right.verb == "*" || verbs.contains(&&*right.verb))
         })
     }
 
-    /// The rights on one kind and its subresources.
-    pub fn on(&self, group: &str, plural: &str) -> impl Iterator<Item = Right> {
-        let is_of_kind = move |parts: (&str, &str, &str)| (parts.0, parts.1) == (group, plural);
-        (self.iter()).filter(move |right| right.target.parts().is_some_and(is_of_kind))
-    }
-
-    /// Whether the verb is allowed on any object of the resource.
-    pub fn allow(&self, group: &str, resource: &str, verb: &str) -> bool {
-        (self.iter()).any(|right| right.target.covers(group, resource) && right.allows(verb))
-    }
-
+    /// One rule for the resources of a group that have the same verbs and names.
     pub fn rules(&self) -> Vec<PolicyRule> {
-        self.iter().filter_map(|right| right.rule()).collect()
+        let mut verbs: IndexMap<_, Vec<String>> = IndexMap::new();
+        for right in self.iter() {
+            let of_target = verbs.entry((&right.target, &right.names)).or_default();
+            of_target.push(right.verb.clone());
+        }
+        let mut alike: IndexMap<_, Vec<String>> = IndexMap::new();
+        for ((target, names), verbs) in verbs {
+            let (group, what) = match target {
+                Target::Resource { group, resource } => (Some(group), resource),
+                Target::Url(url) => (None, url),
+                Target::AbsentRole { .. } => continue,
+            };
+            let targets = alike.entry((group, names, verbs)).or_default();
+            targets.push(what.clone());
+        }
+        let rules = alike
+            .into_iter()
+            .map(|((group, names, verbs), what)| PolicyRule {
+                api_groups: group.map(|group| vec![group.clone()]),
+                resources: group.map(|_| what.clone()),
+                non_resource_urls: group.is_none().then_some(what),
+                resource_names: (!names.is_empty()).then(|| names.clone()),
+                verbs,
+            });
+        rules.collect()
     }
 }
 
 impl Extend<Right> for Rights {
     fn extend<I: IntoIterator<Item = Right>>(&mut self, rights: I) {
-        rights.into_iter().for_each(|right| self.add(right));
+        self.0.extend(rights);
     }
 }
 
 impl FromIterator<Right> for Rights {
     fn from_iter<I: IntoIterator<Item = Right>>(rights: I) -> Self {
-        let mut all = Self::default();
-        all.extend(rights);
-        all
+        Self(rights.into_iter().collect())
     }
-}
-
-/// One line for all the rights that have the same verbs and the same remark.
-pub fn describe(rights: impl IntoIterator<Item = (Right, String)>) -> Vec<String> {
-    let mut lines: IndexMap<(String, String), Vec<String>> = IndexMap::new();
-    for (mut right, remark) in rights {
-        right.verbs.sort_by_key(|verb| {
-            let place = READS.iter().position(|read| read == verb);
-            (place.unwrap_or(READS.len()), verb.clone())
-        });
-        let verbs = match right.target {
-            Target::AbsentRole(_) => String::new(),
-            _ => right.verbs.join(", ").replace('*', "any verb") + " on ",
-        };
-        lines
-            .entry((verbs, remark))
-            .or_default()
-            .push(right.object());
-    }
-    let line = |((verbs, remark), objects): ((String, String), Vec<String>)| {
-        let colon = if remark.is_empty() { "" } else { ": " };
-        format!("{verbs}{}{colon}{remark}", objects.join(", "))
-    };
-    lines.into_iter().map(line).collect()
 }

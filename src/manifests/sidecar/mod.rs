@@ -17,6 +17,7 @@ use self::{ports::Ports, redirect::variable};
 use super::{
     Notes,
     document::{Document, Mapping, has, items, list, mapping},
+    hooks,
     workload::{SERVICE_ACCOUNT_PATH, Workload, is_token_mount},
 };
 use crate::config::Bundle;
@@ -60,6 +61,8 @@ pub struct Patch<'a> {
     pub sidecar: &'a Sidecar,
     pub workload: Workload<'a>,
     pub input: &'a [Document],
+    /// The input before anything was withheld.
+    pub originals: &'a [Document],
     /// The flags of `serve` that follow its own, and their files.
     pub bundle: Bundle,
     pub options: &'a str,
@@ -72,7 +75,10 @@ impl Patch<'_> {
         let ports = ports::free(&self.workload, self.input, self.sidecar.port)
             .ok_or_else(|| document.error("no two ports are free; lower --port"))?;
         obstacles::note(self, ports.api, notes);
-        let resources = self.sidecar.resources.fitted_to(&self.workload);
+        let resources = self
+            .sidecar
+            .resources
+            .fitted_to(&self.workload, self.originals);
         let container = self.container(&ports, resources.map_err(|why| document.error(why))?);
         self.workload.edit(|pod| {
             mapping(pod, &["metadata", "annotations"])?
@@ -107,21 +113,17 @@ impl Patch<'_> {
         if let Some(namespace) = owner.namespace() {
             metadata.insert("namespace".into(), namespace.into());
         }
-        // A Helm hook runs before the release's other objects exist, so its files must be one too.
-        if let Some(hook) = owner.text(&["metadata", "annotations", "helm.sh/hook"]) {
-            let weight = owner.text(&["metadata", "annotations", "helm.sh/hook-weight"]);
-            let weight: i64 = weight.and_then(|text| text.parse().ok()).unwrap_or(0);
-            let earlier = weight.saturating_sub(1).to_string();
-            let annotations = json!({"helm.sh/hook": hook, "helm.sh/hook-weight": earlier});
-            metadata.insert("annotations".into(), annotations);
+        // A hook runs before the other objects exist, so its files must be one too.
+        let timing = hooks::ahead_of(owner);
+        if !timing.is_empty() {
+            metadata.insert("annotations".into(), timing.into());
         }
         let config_map = Document::new("v1", "ConfigMap", metadata.into());
         Some(config_map.with("data", json!(self.bundle.files)))
     }
 
     fn config_map_name(&self) -> Option<String> {
-        let owner = self.workload.document.name().trim_end_matches('-');
-        (!self.bundle.files.is_empty()).then(|| format!("{owner}-nsmux"))
+        (!self.bundle.files.is_empty()).then(|| config_map_name(self.workload.document))
     }
 
     fn automounts_token(&self) -> bool {
@@ -171,7 +173,7 @@ impl Patch<'_> {
             let hooks = json!({"postStart": hook("post-start"), "preStop": hook("pre-stop")});
             ("lifecycle", hooks)
         };
-        json!({
+        let mut container = json!({
             "name": CONTAINER,
             "image": self.sidecar.image,
             key: value,
@@ -188,7 +190,11 @@ impl Patch<'_> {
             "securityContext": self.security_context(),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": mounts,
-        })
+        });
+        if let Some(fields) = container.as_object_mut() {
+            fields.retain(|_, value| *value != json!({}));
+        }
+        container
     }
 
     fn security_context(&self) -> Value {
@@ -273,6 +279,16 @@ impl Patch<'_> {
         mounts.push(read_only(STATE_VOLUME, SERVICE_ACCOUNT_PATH));
         redirect::redirect(app, imported, ports.api)
     }
+}
+
+/// A hook may have the name of a lasting workload, and its files have another lifetime.
+pub fn config_map_name(workload: &Document) -> String {
+    let hook = if hooks::is_hook(workload) {
+        "-hook"
+    } else {
+        ""
+    };
+    format!("{}-nsmux{hook}", workload.name().trim_end_matches('-'))
 }
 
 fn read_only(volume: &str, path: &str) -> Value {

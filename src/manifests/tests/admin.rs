@@ -1,13 +1,12 @@
-//! The administrator's file, stand-ins and the report.
+//! The administrator's part, stand-ins and the report.
 
 use serde_json::{Value, json};
 
-use super::{RUN, Run, assert_says, grants, inputs::*, items, outline, stream, text, variable};
-
-const STAND_INS: Run = Run {
-    stand_ins: true,
-    ..RUN
+use super::{
+    RUN, Run, assert_says, cluster_rules, grants, inputs::*, items, of_kind, outline, sidecar_args,
+    stream, text, variable,
 };
+use crate::manifests::Next;
 
 fn secrets_for(subject: Value) -> String {
     let mut input = install(&[rule("", &["secrets"], &["get"])]);
@@ -15,13 +14,10 @@ fn secrets_for(subject: Value) -> String {
     stream(&input)
 }
 
-fn sidecar_args(objects: &[Value]) -> Vec<&str> {
-    let workload = objects
-        .iter()
-        .find(|one| one["kind"] == "Deployment")
-        .unwrap();
-    let args = workload.pointer("/spec/template/spec/initContainers/0/args");
-    items(args).iter().map(text).collect()
+/// An install that lists pods, and has these rules besides.
+fn with(rules: &[Value], objects: &[Value]) -> String {
+    let rules = [rules, &[rule("", &["pods"], &["list"])]].concat();
+    stream(&[&install(&rules), objects].concat())
 }
 
 #[test]
@@ -35,267 +31,302 @@ fn no_subject_that_the_tenant_controls_keeps_a_cluster_role() {
         let outcome = RUN.on(&secrets_for(subject.clone()));
         assert_eq!(outline(&outcome.admin), [""; 0], "{subject}");
         assert_eq!(items(outcome.find("RoleBinding").get("subjects")).len(), 2);
-        assert_says(
-            &outcome.report,
-            "gets only Roles, since the tenant controls it",
-        );
-    }
-}
-
-#[test]
-fn a_group_that_includes_every_tenant_is_named() {
-    for name in ["system:authenticated", "system:serviceaccounts"] {
-        let outcome = RUN.on(&secrets_for(json!({"kind": "Group", "name": name})));
-        let expected = "(every tenant), in the whole cluster\n    get on secrets: DANGER";
-        assert_says(&outcome.report, &format!("the group {name} {expected}"));
+        assert_says(&outcome.report, "runs beside no sidecar");
     }
 }
 
 #[test]
 fn a_workload_that_only_a_group_names_keeps_what_it_needs() {
-    let mut input = install(&[rule("", &["nodes", "pods"], &["get"])]);
+    let mut input = install(&[rule("", &["nodes", "pods"], &["list"])]);
     input[0]["subjects"] = json!([{"kind": "Group", "name": "system:serviceaccounts:ops"}]);
     let outcome = RUN.on(&stream(&input));
-    assert!(grants(&outcome.objects).contains("ops get /pods"));
-    assert_eq!(
-        outcome.admin[1]["subjects"],
-        json!([account("ops", "operator")])
-    );
+    assert!(grants(&outcome.objects).contains("ops list /pods"));
+    assert_says(&sidecar_args(&outcome.user), "--empty=nodes");
 }
 
 #[test]
-fn admin_roles_moves_rbac_and_all_that_is_in_others_namespaces() {
-    let in_namespace = |namespace: &str, mut object: Value| {
-        object["metadata"]["namespace"] = namespace.into();
-        object
-    };
-    let mut lock = binding("RoleBinding", "lock", &[account("ops", "operator")]);
-    lock["roleRef"]["kind"] = "Role".into();
-    let mut role = cluster_role("lock", &[rule("", &["secrets"], &["get"])]);
-    role["kind"] = "Role".into();
-    let dashboard = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "d"}});
-    let mut input = install(&[rule("", &["pods"], &["list"])]);
-    input.extend([role, lock, dashboard.clone()].map(|one| in_namespace("other", one)));
-    input.push(in_namespace("a", dashboard));
-
-    let outcome = Run {
+fn the_administrator_gets_all_rbac_and_what_is_granted_in_others_namespaces() {
+    let dashboard = object("v1", "ConfigMap", "d");
+    let mut objects = role_in("other", &[rule("", &["secrets"], &["get"])]).to_vec();
+    objects.extend(["other", "a"].map(|namespace| within(namespace, dashboard.clone())));
+    let run = Run {
         admin_roles: true,
         ..RUN
-    }
-    .on(&stream(&input));
+    };
+    let outcome = run.on(&with(&[], &objects));
     assert_eq!(
         outline(&outcome.user),
         ["Deployment ops/operator", "ConfigMap a/d"]
     );
+    assert_eq!(outcome.admin.len(), 6);
+
+    let granted = Run {
+        grants: &["read:secrets@other", "configmap/d@other"],
+        ..run
+    };
+    let outcome = granted.on(&with(&[], &objects));
     let foreign = [
-        "Role other/lock.ops",
-        "RoleBinding other/lock.ops",
+        "Role other/local.ops",
+        "RoleBinding other/local.ops",
         "ConfigMap other/d",
     ];
     assert_eq!(outline(&outcome.admin)[6..], foreign);
-    assert_eq!(outcome.admin[7]["roleRef"]["name"], "lock.ops");
-    assert_says(
-        &outcome.report,
-        "ops/operator, in other\n    get on secrets: DANGER",
+    assert_eq!(outcome.admin[7]["roleRef"]["name"], "local.ops");
+    assert!(
+        outcome
+            .admin
+            .iter()
+            .all(|one| one["metadata"]["labels"]["nsmux/revision"].is_string())
     );
-    assert_says(&outcome.notes, "objects in other, outside the set");
 }
 
 #[test]
-fn stand_ins_answer_for_the_kinds_that_are_only_read() {
-    let class = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": "c"}});
-    let mut input = install(&[
-        rule(
-            "",
-            &["nodes", "namespaces", "persistentvolumes"],
-            &["list", "watch"],
-        ),
-        rule("", &["persistentvolumes/status"], &["patch"]),
+fn the_administrators_part_gives_the_tenant_the_installs_namespaced_kinds() {
+    let objects = [
+        widgets(),
+        crd("globes", "Globe", "Cluster"),
+        object("x.example/v1", "Widget", "w"),
+    ];
+    let outcome = RUN.on(&with(&[], &objects));
+    let role = of_kind(&outcome.admin, "ClusterRole");
+    assert_eq!(
+        role["metadata"]["labels"]["rbac.authorization.k8s.io/aggregate-to-admin"],
+        "true"
+    );
+    assert_eq!(role["rules"][0]["resources"], json!(["widgets"]));
+    assert_eq!(outline(&outcome.user).last().unwrap(), "Widget ops/w");
+}
+
+#[test]
+fn stand_ins_answer_for_withheld_kinds_and_no_real_object_may_be_read() {
+    let mut class = object("networking.k8s.io/v1", "IngressClass", "c");
+    class["metadata"]["annotations"] =
+        json!({"ingressclass.kubernetes.io/is-default-class": "true"});
+    let rules = [
+        rule("", &["nodes", "namespaces"], &["get", "list", "watch"]),
+        rule("x.example", &["globes", "globes/status"], &["*"]),
         rule("networking.k8s.io", &["ingressclasses"], &["list"]),
-    ]);
-    input.push(class.clone());
-    let outcome = STAND_INS.on(&stream(&input));
-    let args = sidecar_args(&outcome.user);
-    for arg in [
-        "--virtual-namespaces",
-        "--empty=nodes",
-        "--static=/etc/nsmux/nsmux-stand-ins.json",
-    ] {
-        assert!(args.contains(&arg), "{args:?}");
-    }
+    ];
+    let outcome = RUN.on(&with(
+        &rules,
+        &[class.clone(), crd("globes", "Globe", "Cluster")],
+    ));
+    let args = "--virtual-namespaces --empty=nodes,globes.x.example --static=/etc/nsmux/nsmux-stand-ins.json";
+    assert_says(&sidecar_args(&outcome.user), args);
     let file = text(&outcome.find("ConfigMap")["data"]["nsmux-stand-ins.json"]);
     assert_eq!(
         serde_json::from_str::<Value>(file).unwrap()["items"],
         json!([class])
     );
-    let granted = [
-        rule("", &["persistentvolumes"], &["list", "watch"]),
-        rule("", &["persistentvolumes/status"], &["patch"]),
-    ];
-    assert_eq!(outcome.admin[1]["rules"], json!(granted));
-    assert_says(&RUN.error(&outcome.yaml), "other options");
-}
-
-#[test]
-fn a_wildcard_that_only_reads_gets_every_stand_in() {
-    let args = |verbs| {
-        let outcome = STAND_INS.on(&stream(&install(&[rule("*", &["*"], verbs)])));
-        sidecar_args(&outcome.user).join(" ")
-    };
-    assert_says(
-        &args(&["list"]),
-        "--virtual-namespaces --empty=componentstatuses,nodes,",
-    );
-    assert!(!args(&["list", "delete"]).contains("--empty"));
-}
-
-#[test]
-fn rights_without_a_crd_are_known_and_every_guess_is_listed() {
-    let approve = rule("cert-manager.io", &["signers"], &["approve"]);
-    let mut input = install(&[
-        approve.clone(),
-        rule("x.example", &["widgets", "widgets/status"], &["get"]),
-        rule("y.example", &["*"], &["get"]),
-        rule("", &["users"], &["impersonate"]),
-    ]);
-    input.push(json!({"apiVersion": "z.example/v1", "kind": "Thing", "metadata": {"name": "t"}}));
-    let outcome = RUN.on(&stream(&input));
-    assert_eq!(outcome.admin[0]["rules"], json!([approve]));
-    assert_says(
-        &outcome.report,
-        "approve on signers.cert-manager.io: REQUIRED",
+    assert_eq!(
+        outline(&outcome.admin),
+        ["CustomResourceDefinition /globes.x.example"]
     );
     assert_says(
-        &outcome.report,
-        "  widgets.x.example, *.y.example, Thing.z.example\n",
-    );
-    assert_says(
-        &outcome.report,
-        "impersonate on users: impersonation would hand over the cluster",
+        &Run {
+            stand_ins: false,
+            ..RUN
+        }
+        .error(&outcome.yaml),
+        "other options",
     );
 }
 
 #[test]
-fn a_right_that_amounts_to_more_is_said_plainly() {
-    const RBAC: &str = "rbac.authorization.k8s.io";
-    for (rule, expected) in [
+fn a_watch_with_no_safe_stand_in_fails_and_names_both_remedies() {
+    let watch = |plural| rule("", &[plural], &["list", "watch"]);
+    for (kind, more, why) in [
         (
-            rule(RBAC, &["clusterrolebindings"], &["create"]),
-            "DANGER, writes RBAC",
+            "nodes",
+            rule("", &["pods"], &["delete"]),
+            "it may delete pods",
         ),
         (
-            rule(RBAC, &["*"], &["*"]),
-            "DANGER, can make itself the cluster's administrator",
+            "nodes",
+            rule("", &["pods/eviction"], &["create"]),
+            "it may delete pods",
         ),
         (
-            rule(RBAC, &["roles"], &["escalate"]),
-            "can give itself any right there",
-        ),
-        (
-            rule("", &["nodes/proxy"], &["get"]),
-            "DANGER, can run commands in every pod",
-        ),
-        (
-            rule("", &["namespaces"], &["patch"]),
-            "patch on namespaces named a or b: DANGER",
-        ),
-        (
-            json!({"nonResourceURLs": ["*"], "verbs": ["*"]}),
-            "any verb on nonResourceURLs *: DANGER",
+            "persistentvolumes",
+            rule("", &["*"], &["delete"]),
+            "it may delete persistentvolumeclaims",
         ),
     ] {
-        assert_says(&RUN.on(&stream(&install(&[rule]))).report, expected);
+        let error = RUN.error(&with(&[watch(kind), more], &[]));
+        assert_says(&error, why);
+        assert_says(
+            &error,
+            &format!("--grant read:{kind} lets the tenant read {kind} in the whole cluster."),
+        );
+        assert_says(&error, &format!("Or add --empty {kind}"));
     }
-}
+    let collector = with(&[watch("nodes"), rule("", &["pods"], &["delete"])], &[]);
+    let told = Run {
+        flags: "--namespaces a --empty nodes",
+        ..RUN
+    }
+    .on(&collector);
+    assert_eq!(cluster_rules(&told.admin), [""; 0]);
+    let granted = Run {
+        grants: &["read:nodes"],
+        ..RUN
+    }
+    .on(&collector);
+    assert_eq!(cluster_rules(&granted.admin), [watch("nodes")]);
+    assert!(!sidecar_args(&granted.user).contains("--empty"));
 
-#[test]
-fn a_cluster_role_that_an_operator_binds_at_run_time_stays() {
-    let group = "rbac.authorization.k8s.io";
-    let mut input = install(&[
-        rule(group, &["rolebindings"], &["create"]),
-        rule(group, &["clusterroles"], &["bind"]),
-    ]);
-    input.push(cluster_role("worker", &[rule("", &["pods"], &["get"])]));
-    input.push(binding(
-        "ClusterRoleBinding",
-        "worker",
-        &[account("ops", "operator")],
-    ));
-    let outcome = RUN.on(&stream(&input));
-    assert_eq!(outline(&outcome.admin), ["ClusterRole /worker"]);
-    assert!(grants(&outcome.objects).contains(&format!("a bind {group}/clusterroles")));
-    assert_says(&outcome.notes, "ClusterRole worker is gone");
-}
-
-#[test]
-fn dropped_rules_travel_with_the_workload_as_text() {
-    let mut named = rule("", &["nodes"], &["get"]);
-    named["resourceNames"] = json!(["$(HOME)"]);
-    let outcome = RUN.on(&stream(&install(&[named])));
-    let sidecar = &outcome.pod()["initContainers"][0];
-    assert_eq!(
-        variable(sidecar, "NSMUX_DROPPED_RULES"),
-        "get on nodes named $$(HOME)"
-    );
-    assert_says(&RUN.on(&outcome.yaml).notes, "get on nodes named $(HOME)");
-    assert!(
-        !json!(outcome.user)
-            .to_string()
-            .contains("NSMUX_DROPPED_RULES")
-    );
-}
-
-#[test]
-fn a_name_cannot_break_out_of_the_report() {
-    let name = "x\n---\nkind: Evil\u{2028}\u{85}\r";
-    let report = RUN
-        .on(&secrets_for(json!({"kind": "User", "name": name})))
-        .report;
-    assert_says(
-        &report,
-        "the user x --- kind: Evil   , in the whole cluster",
-    );
-}
-
-#[test]
-fn both_files_together_pass_through_a_second_run() {
-    let outcome = RUN.on(&stream(&install(&[rule("", &["nodes", "pods"], &["get"])])));
-    let both = [outcome.admin, outcome.user].concat();
-    assert_eq!(RUN.on(&stream(&both)).objects, both);
-}
-
-#[test]
-fn namespaces_that_matter_to_the_whole_cluster_are_named() {
-    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
-    let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
-    let mut input = pods();
-    input.extend([namespace("a"), namespace("other")]);
-    let run = Run {
-        home: Some("kube-system"),
-        admin_roles: true,
+    let writer = Run {
+        grants: &["write:nodes"],
         ..RUN
     };
-    let outcome = run.on(&stream(&input));
-    assert_eq!(outline(&outcome.admin)[0], "Namespace /a");
-    assert_says(&outcome.report, "Namespace a allows privileged pods");
-    assert_says(&outcome.report, "Namespace other is not the tenant's");
+    assert_says(
+        &writer.error(&with(&[rule("", &["nodes"], &["*"])], &[])),
+        "it may write them",
+    );
+    let without = Run {
+        stand_ins: false,
+        ..RUN
+    };
+    assert_says(
+        &without.error(&with(&[watch("nodes")], &[])),
+        "--stand-ins is false",
+    );
+}
+
+#[test]
+fn a_list_that_is_unsafe_to_empty_and_is_never_watched_is_refused_and_reported() {
+    let outcome = RUN.on(&with(
+        &[rule("", &["nodes", "pods"], &["list", "delete"])],
+        &[],
+    ));
+    assert!(!sidecar_args(&outcome.user).contains("--empty"));
+    assert_says(&outcome.report, "(--grant read:nodes)");
+}
+
+#[test]
+fn a_wildcard_gets_every_stand_in_that_is_safe() {
+    let args = |verbs| sidecar_args(&RUN.on(&stream(&install(&[rule("*", &["*"], verbs)]))).user);
+    assert_says(
+        &args(&["list"]),
+        "--virtual-namespaces --empty=componentstatuses,nodes,persistentvolumes,",
+    );
+    assert_says(&args(&["*"]), "--empty=componentstatuses,apiservices");
+}
+
+#[test]
+fn a_program_sees_the_crds_of_the_kinds_that_it_may_list() {
+    let definitions = rule(
+        "apiextensions.k8s.io",
+        &["customresourcedefinitions"],
+        &["list", "watch"],
+    );
+    let input = with(
+        &[
+            definitions,
+            rule("y.example", &["things", "others"], &["list"]),
+        ],
+        &[],
+    );
+    let outcome = Run {
+        grants: &["read:things.y.example"],
+        ..RUN
+    }
+    .on(&input);
+    let names = "--names=customresourcedefinitions.apiextensions.k8s.io/things.y.example";
+    assert!(sidecar_args(&outcome.user).ends_with(names));
+    assert_eq!(
+        cluster_rules(&outcome.admin)[0]["resourceNames"],
+        json!(["things.y.example"])
+    );
     assert_says(
         &outcome.report,
-        "DANGER, kube-system counts as the tenant's",
+        "taken to be namespaced, for want of a CRD: things.y.example",
     );
 }
 
 #[test]
 fn a_kind_that_the_user_serves_by_name_is_granted_by_name() {
-    let input = stream(&install(&[rule("", &["nodes"], &["list", "watch"])]));
-    let outcome = Run {
+    let input = with(&[rule("", &["nodes"], &["list", "watch"])], &[]);
+    let run = Run {
         flags: "--namespaces a --names no/gateway",
-        ..STAND_INS
+        ..RUN
+    };
+    assert_says(&run.error(&input), "--grant read:nodes");
+    let outcome = Run {
+        grants: &["read:nodes"],
+        ..run
     }
     .on(&input);
-    let mut expected = rule("", &["nodes"], &["get", "list", "watch"]);
-    expected["resourceNames"] = json!(["gateway"]);
-    assert_eq!(outcome.admin[0]["rules"], json!([expected]));
+    let expected = named(
+        rule("", &["nodes"], &["get", "list", "watch"]),
+        &["gateway"],
+    );
+    assert_eq!(cluster_rules(&outcome.admin), [expected]);
     assert!(!outcome.yaml.contains("--empty"));
-    assert_says(&outcome.notes, "get, list, watch on nodes named gateway");
+}
+
+#[test]
+fn a_cluster_role_that_an_operator_binds_at_run_time_stays() {
+    let worker = [
+        cluster_role("worker", &[rule("", &["pods", "nodes"], &["get"])]),
+        binding(
+            "ClusterRoleBinding",
+            "worker",
+            &[account("ops", "operator")],
+        ),
+    ];
+    let outcome = RUN.on(&with(
+        &[rule(RBAC, &["rolebindings"], &["create"])],
+        &worker,
+    ));
+    assert_eq!(outline(&outcome.admin), ["ClusterRole /worker"]);
+    assert_eq!(
+        outcome.admin[0]["rules"],
+        json!([rule("", &["pods"], &["get"])])
+    );
+    assert_says(&outcome.notes, "ClusterRole worker is gone");
+}
+
+#[test]
+fn what_is_withheld_travels_with_the_workload_as_text() {
+    let outcome = RUN.on(&with(&[rule("", &["$(HOME)"], &["get"])], &[]));
+    assert_eq!(
+        variable(&outcome.pod()["initContainers"][0], "NSMUX_DROPPED_RULES"),
+        "read $$(HOME) in its namespaces (--grant 'read:$$(HOME)')"
+    );
+    assert_says(
+        &RUN.on(&outcome.yaml).notes,
+        "read $(HOME) in its namespaces",
+    );
+}
+
+#[test]
+fn the_short_report_opens_with_its_verdict_fits_a_screen_and_holds_no_break_from_a_name() {
+    let many = Vec::from_iter((0..200).map(|n| format!("kind{n}\n---\u{2028}\u{85}\r")));
+    let many = Vec::from_iter(many.iter().map(String::as_str));
+    let input = with(
+        &[
+            rule("y.example", &many, &["get"]),
+            rule("*", &["*"], &["*"]),
+        ],
+        &[widgets()],
+    );
+    let input = input.replace('\u{2028}', "\\L").replace('\u{85}', "\\N");
+    let report = RUN.inject(&input, true).unwrap().report;
+    let report = report.text(Next::Apply(&["admin.yaml".into()]), false);
+    assert!(report.starts_with("operator in ops gives the tenant no more than the built-in admin"));
+    assert!(report.lines().count() <= 30, "{report}");
+    let is_fit = |line: &str| line.len() <= 78 && !line.contains(['\r', '\u{85}', '\u{2028}']);
+    assert!(report.split('\n').all(is_fit), "{report}");
+}
+
+#[test]
+fn both_parts_together_pass_through_a_second_run() {
+    let rules = [rule(ADMISSION, &[CONFIGURATIONS], &["patch"])];
+    let outcome = RUN.on(&with(
+        &rules,
+        &[widgets(), configuration(json!([{"name": "one"}]))],
+    ));
+    let both = [outcome.admin, outcome.user].concat();
+    assert_eq!(RUN.on(&stream(&both)).objects, both);
 }

@@ -46,3 +46,48 @@ pub fn crd(plural: &str, kind: &str, scope: &str) -> Value {
 pub fn pods() -> Vec<Value> {
     install(&[rule("", &["pods"], &["list"])])
 }
+
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+pub const CONFIGURATIONS: &str = "validatingwebhookconfigurations";
+
+pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+pub fn within(namespace: &str, mut object: Value) -> Value {
+    object["metadata"]["namespace"] = namespace.into();
+    object
+}
+
+pub fn named(mut rule: Value, names: &[&str]) -> Value {
+    rule["resourceNames"] = names.into();
+    rule
+}
+
+/// A Role and its binding to the operator.
+pub fn role_in(namespace: &str, rules: &[Value]) -> [Value; 2] {
+    let mut role = cluster_role("local", rules);
+    role["kind"] = "Role".into();
+    let mut binding = binding("RoleBinding", "local", &[account("ops", "operator")]);
+    binding["roleRef"]["kind"] = "Role".into();
+    [role, binding].map(|one| within(namespace, one))
+}
+
+/// Its webhooks call a Service in `ops`.
+pub fn configuration(mut webhooks: Value) -> Value {
+    for webhook in webhooks.as_array_mut().unwrap() {
+        webhook["clientConfig"] = json!({"service": {"namespace": "ops", "name": "hooks"}});
+    }
+    let mut configuration = object(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "hooks",
+    );
+    configuration["webhooks"] = webhooks;
+    configuration
+}
+
+pub fn widgets() -> Value {
+    crd("widgets", "Widget", "Namespaced")
+}

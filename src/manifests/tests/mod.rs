@@ -1,5 +1,9 @@
 mod admin;
+mod audit;
 mod inputs;
+mod lifetimes;
+mod moving;
+mod promise;
 mod rbac;
 mod redirect;
 mod roles;
@@ -12,7 +16,9 @@ use std::{collections::BTreeSet, fs};
 use clap::{Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
-use super::{Admin, Injection, Next, Resources, Sidecar, document::items, read, write};
+use super::{
+    Admin, Injected, Injection, Next, Part, Resources, Sidecar, document::items, read, write,
+};
 use crate::config::{Fallback, Options, Settings};
 
 /// One run of `inject`.
@@ -23,6 +29,11 @@ struct Run {
     native: bool,
     stand_ins: bool,
     admin_roles: bool,
+    policies: bool,
+    assumes_optional: bool,
+    part: Option<Part>,
+    grants: &'static [&'static str],
+    moves: &'static [&'static str],
     /// Any other change to the sidecar's options.
     sidecar: fn(&mut Sidecar),
 }
@@ -32,16 +43,22 @@ const RUN: Run = Run {
     config: None,
     home: Some("ops"),
     native: true,
-    stand_ins: false,
+    stand_ins: true,
     admin_roles: false,
+    policies: true,
+    assumes_optional: false,
+    part: None,
+    grants: &[],
+    moves: &[],
     sidecar: |_| {},
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Outcome {
     yaml: String,
     objects: Vec<Value>,
     notes: String,
+    is_quiet: bool,
     /// With `--admin-output`: that file, what is left for the user, and the report.
     admin: Vec<Value>,
     user: Vec<Value>,
@@ -63,7 +80,7 @@ impl Run {
         Settings::load(&options, &Fallback::default()).unwrap()
     }
 
-    fn attempt(&self, input: &str) -> anyhow::Result<Outcome> {
+    fn inject(&self, input: &str, has_admin: bool) -> anyhow::Result<Injected> {
         let mut sidecar = Sidecar {
             image: "nsmux:test".into(),
             native: self.native,
@@ -73,28 +90,61 @@ impl Run {
             openshift: false,
         };
         (self.sidecar)(&mut sidecar);
-        let mut injection = Injection {
+        let injection = Injection {
             settings: &self.settings(),
             home: self.home,
+            moves: &Vec::from_iter(self.moves.iter().map(|it| it.parse().unwrap())),
+            name: None,
+            assumes_optional: self.assumes_optional,
+            grants: self.grants.iter().map(|&it| it.into()).collect(),
             sidecar,
-            admin: None,
+            admin: has_admin.then_some(Admin {
+                roles: self.admin_roles,
+                policies: self.policies,
+                part: self.part,
+            }),
             stand_ins: self.stand_ins,
         };
-        let documents = read("in.yaml", input)?;
-        let together = injection.run(documents.clone())?;
-        injection.admin = Some(Admin {
-            roles: self.admin_roles,
-            policies: true,
-        });
-        let apart = injection.run(documents)?;
+        injection.run(read("in.yaml", input)?)
+    }
+
+    /// As one stream, and with an administrator's part.
+    fn attempt(&self, input: &str) -> anyhow::Result<Outcome> {
+        let together = self.inject(input, false)?;
         let yaml = write(&together.for_user)?;
-        Ok(Outcome {
+        let outcome = Outcome {
             objects: objects(&yaml),
-            notes: together.report.text(Next::Rerun("AGAIN")),
+            notes: unwrapped(&together.report.text(Next::Rerun(&["AGAIN".into()]), true)),
+            is_quiet: together.report.text(Next::ChoosePart, false).is_empty(),
+            yaml,
+            ..Outcome::default()
+        };
+        // An administrator's part takes no object without a namespace.
+        if self.home.is_none() {
+            return Ok(outcome);
+        }
+        let Outcome {
+            admin,
+            user,
+            report,
+            ..
+        } = self.split(input)?;
+        Ok(Outcome {
+            admin,
+            user,
+            report,
+            ..outcome
+        })
+    }
+
+    /// With an administrator's part alone.
+    fn split(&self, input: &str) -> anyhow::Result<Outcome> {
+        let apart = self.inject(input, true)?;
+        Ok(Outcome {
             admin: objects(&write(&apart.for_admin)?),
             user: objects(&write(&apart.for_user)?),
-            report: apart.report.text(Next::Apply("admin.yaml")),
-            yaml,
+            report: unwrapped(&apart.report.text(Next::Apply(&["admin.yaml".into()]), true)),
+            ..Outcome::default()
         })
     }
 
@@ -106,19 +156,50 @@ impl Run {
     }
 
     fn error(&self, input: &str) -> String {
-        format!("{:#}", self.attempt(input).unwrap_err())
+        unwrapped(&format!("{:#}", self.attempt(input).unwrap_err()))
     }
 }
 
 impl Outcome {
     fn find(&self, kind: &str) -> &Value {
-        let found = self.objects.iter().find(|object| object["kind"] == kind);
-        found.unwrap_or_else(|| panic!("no {kind} in\n{}", self.yaml))
+        of_kind(&self.objects, kind)
     }
 
     fn pod(&self) -> &Value {
         &self.find("Deployment")["spec"]["template"]["spec"]
     }
+}
+
+/// On one line, with single spaces.
+fn unwrapped(report: &str) -> String {
+    Vec::from_iter(report.replace("\\\n", "").split_whitespace()).join(" ")
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    let found = objects.iter().find(|object| object["kind"] == kind);
+    found.unwrap_or_else(|| panic!("no {kind} in {:#?}", outline(objects)))
+}
+
+fn sidecar_args(objects: &[Value]) -> String {
+    let args = of_kind(objects, "Deployment").pointer("/spec/template/spec/initContainers/0/args");
+    Vec::from_iter(items(args).iter().map(text)).join(" ")
+}
+
+/// The rules that ClusterRoleBindings grant.
+fn cluster_rules(objects: &[Value]) -> Vec<Value> {
+    let bindings = objects
+        .iter()
+        .filter(|one| one["kind"] == "ClusterRoleBinding");
+    let roles = bindings.flat_map(|binding| {
+        let is_its = |role: &&Value| {
+            role["kind"] == "ClusterRole" && role["metadata"]["name"] == binding["roleRef"]["name"]
+        };
+        objects.iter().find(is_its)
+    });
+    roles
+        .flat_map(|role| items(role.get("rules")))
+        .cloned()
+        .collect()
 }
 
 fn objects(yaml: &str) -> Vec<Value> {
@@ -128,7 +209,7 @@ fn objects(yaml: &str) -> Vec<Value> {
         .collect()
 }
 
-/// `Kind namespace/name` for each object.
+/// `Kind namespace/name` for each object but the sidecar's files.
 fn outline(objects: &[Value]) -> Vec<String> {
     let line = |object: &Value| {
         let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
@@ -138,7 +219,10 @@ fn outline(objects: &[Value]) -> Vec<String> {
             text(&metadata["name"])
         )
     };
-    objects.iter().map(line).collect()
+    let lines = objects.iter().map(line);
+    lines
+        .filter(|line| !line.ends_with("/operator-nsmux"))
+        .collect()
 }
 
 /// What the RoleBindings grant, as `namespace verb group/resource`.

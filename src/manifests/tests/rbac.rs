@@ -1,6 +1,9 @@
 use serde_json::{Value, json};
 
-use super::{RUN, Run, assert_grants, assert_says, deployment, grants, inputs::*, outline, stream};
+use super::{
+    RUN, Run, assert_grants, assert_says, cluster_rules, deployment, grants, inputs::*, outline,
+    stream,
+};
 
 /// Leaves out what is granted in the workload's own namespace.
 #[track_caller]
@@ -57,6 +60,7 @@ fn a_per_kind_set_for_a_kind_without_its_crd_must_name_the_plural() {
     let with = |config| Run {
         flags: "",
         config: Some(config),
+        grants: &["read:widgets.x.example"],
         ..RUN
     };
     let input = stream(&install(&[rule("x.example", &["widgets"], &["get"])]));
@@ -68,7 +72,7 @@ fn a_per_kind_set_for_a_kind_without_its_crd_must_name_the_plural() {
 }
 
 #[test]
-fn a_wildcard_reaches_per_kind_sets_and_says_what_it_cannot_exclude() {
+fn a_wildcard_follows_per_kind_sets() {
     let config = "sets: {default: {namespaces: [a], kinds: {secrets: {namespaces: [c]}}}}";
     let run = Run {
         flags: "",
@@ -76,13 +80,13 @@ fn a_wildcard_reaches_per_kind_sets_and_says_what_it_cannot_exclude() {
         ..RUN
     };
     let outcome = run.on(&stream(&install(&[rule("", &["*"], &["get"])])));
-    assert_grants_in_set(&outcome.objects, &["a get /*", "c get /secrets"]);
-    assert_says(&outcome.notes, "its * also grants secrets in a");
-    assert_says(&outcome.notes, "get on componentstatuses, ");
+    let grants = grants(&outcome.objects);
+    assert!(grants.contains("a get /pods") && grants.contains("c get /secrets"));
+    assert!(!grants.contains("a get /secrets") && !grants.contains("c get /pods"));
 }
 
 #[test]
-fn a_workload_keeps_its_rules_in_its_own_namespace_which_stays_out_of_the_set() {
+fn a_workload_keeps_its_rules_in_its_own_namespace() {
     let input = stream(&install(&[rule("", &["configmaps"], &["get"])]));
     let outcome = RUN.on(&input);
     let expected = [
@@ -91,10 +95,6 @@ fn a_workload_keeps_its_rules_in_its_own_namespace_which_stays_out_of_the_set() 
         "ops get /configmaps",
     ];
     assert_grants(&outcome.objects, &expected);
-    assert_eq!(
-        outcome.pod()["initContainers"][0]["args"][5],
-        "--namespaces=a,b"
-    );
 
     let inside = Run {
         flags: "--namespaces ops",
@@ -108,44 +108,42 @@ fn a_workload_keeps_its_rules_in_its_own_namespace_which_stays_out_of_the_set() 
 }
 
 #[test]
-fn rules_that_no_role_can_grant_are_reported_and_offered_to_the_administrator() {
+fn of_the_rules_that_no_role_can_grant_the_administrator_gets_the_harmless_and_the_granted() {
     let urls = json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]});
+    let public = json!({"nonResourceURLs": ["/healthz"], "verbs": ["get"]});
     let reviews = rule("authentication.k8s.io", &["tokenreviews"], &["create"]);
-    let reads = rule("", &["nodes", "namespaces", "pods"], &["get", "list"]);
-    let input = stream(&install(&[reads, reviews.clone(), urls.clone()]));
-    let outcome = Run {
+    let reads = rule("", &["nodes", "namespaces", "pods"], &["get"]);
+    let input = stream(&install(&[reads, reviews.clone(), urls.clone(), public]));
+    let run = Run {
         flags: "--namespaces a",
         ..RUN
-    }
-    .on(&input);
-    assert_grants_in_set(
-        &outcome.objects,
-        &["a get /namespaces", "a get /pods", "a list /pods"],
-    );
-    for expected in [
-        "get, list on nodes: REQUIRED by a program that watches these, unless --stand-ins",
-        "list on namespaces: REQUIRED",
-        "create on tokenreviews.authentication.k8s.io: REQUIRED, to learn who calls it",
-        "get on nonResourceURLs /metrics",
-    ] {
-        assert_says(&outcome.notes, expected);
-    }
-
-    let flags = "--namespaces a --empty no --virtual-namespaces";
-    let covered = Run { flags, ..RUN }.on(&input);
+    };
+    let outcome = run.on(&input);
+    assert_grants_in_set(&outcome.objects, &["a get /namespaces", "a get /pods"]);
     assert_says(
-        &covered.notes,
-        "    get on nodes, nonResourceURLs /metrics\n",
+        &outcome.notes,
+        "use tokenreviews without an administrator's part",
     );
+    assert_says(&outcome.notes, "To leave it to one, run: AGAIN");
+    assert_says(&outcome.report, "(--grant read:nodes): ops/operator");
+    assert_says(&outcome.report, "(--grant read:/metrics): ops/operator");
     let names = [
         "ClusterRole /nsmux:ops:operator:operator",
         "ClusterRoleBinding /nsmux:ops:operator:operator",
     ];
-    assert_eq!(outline(&covered.admin), names);
+    assert_eq!(outline(&outcome.admin), names);
     assert_eq!(
-        covered.admin[0]["rules"],
-        json!([rule("", &["nodes"], &["get"]), reviews, urls])
+        cluster_rules(&outcome.admin),
+        std::slice::from_ref(&reviews)
     );
+
+    let granted = Run {
+        grants: &["read:nodes", "read:/metrics"],
+        ..run
+    }
+    .on(&input);
+    let expected = [rule("", &["nodes"], &["get"]), reviews, urls];
+    assert_eq!(cluster_rules(&granted.admin), expected);
 }
 
 #[test]
@@ -157,66 +155,76 @@ fn a_crd_in_the_input_says_whether_its_kind_is_namespaced() {
         &["globes", "globes/status", "widgets"],
         &["get"],
     )]);
-    input.extend([crd, globe]);
-    let outcome = RUN.on(&stream(&input));
+    input.extend([crd, globe, widgets()]);
+    let outcome = Run {
+        grants: &["globe.x.example/g"],
+        ..RUN
+    }
+    .on(&stream(&input));
     assert_grants_in_set(
         &outcome.objects,
         &["a get x.example/widgets", "b get x.example/widgets"],
     );
-    assert_eq!(
-        outline(&outcome.admin)[..2],
-        ["CustomResourceDefinition /globes.x.example", "Globe /g"]
-    );
-    assert_says(&outcome.notes, "objects that need an administrator");
+    assert_eq!(outline(&outcome.admin)[2], "Globe /g");
+    assert_says(&outcome.notes, "Some of this needs an administrator");
 }
 
 #[test]
-fn other_subjects_keep_their_cluster_role_and_gain_nothing() {
+fn a_subject_that_is_not_the_tenants_gets_nothing_unless_it_is_granted() {
     let mut input = pods();
     let others = [
         account("monitoring", "operator"),
-        json!({"kind": "Group", "name": "staff"}),
+        json!({"kind": "Group", "name": "system:authenticated"}),
     ];
     input[0]["subjects"]
         .as_array_mut()
         .unwrap()
         .extend(others.clone());
     let outcome = RUN.on(&stream(&input));
-    assert_eq!(
-        outline(&outcome.admin),
-        ["ClusterRoleBinding /r.ops", "ClusterRole /r"]
-    );
-    assert_says(
-        &outcome.report,
-        "monitoring/operator (not the tenant's) and the group staff, in the whole cluster\n    list on pods",
-    );
-    assert_eq!(outcome.admin[0]["subjects"], json!(others));
+    assert_eq!(outline(&outcome.admin), [""; 0]);
+    assert_says(&outcome.report, "(--grant group:system:authenticated)");
+    let ours = account("ops", "operator");
+    assert_eq!(outcome.find("RoleBinding")["subjects"], json!([ours]));
+
+    let granted = Run {
+        grants: &["account:monitoring/operator", "read:pods@ALL"],
+        ..RUN
+    };
+    let outcome = granted.on(&stream(&input));
     assert_eq!(
         outcome.find("RoleBinding")["subjects"],
-        json!([account("ops", "operator")])
+        json!([ours, others[0]])
+    );
+    assert_eq!(
+        cluster_rules(&outcome.admin),
+        vec![rule("", &["pods"], &["list"]); 2]
     );
 }
 
 #[test]
-fn the_account_of_a_workload_that_opts_out_keeps_its_cluster_role() {
+fn the_account_of_a_workload_that_opts_out_gets_only_roles_with_the_rules_of_the_input() {
     let mut input = pods();
+    input[1]["aggregationRule"] = json!({"clusterRoleSelectors": [{}]});
     input[2]["metadata"]["annotations"] = json!({"nsmux/inject": "false"});
     let outcome = RUN.on(&stream(&input));
-    assert_eq!(
-        outline(&outcome.admin),
-        ["ClusterRoleBinding /r.ops", "ClusterRole /r"]
-    );
-    assert_says(
-        &outcome.report,
-        "ops/operator, in the whole cluster\n    list on pods",
-    );
+    assert_eq!(outline(&outcome.admin), [""; 0]);
+    assert_grants_in_set(&outcome.objects, &["a list /pods", "b list /pods"]);
+    assert_says(&outcome.report, "ops/operator runs beside no sidecar");
 }
 
 #[test]
-fn a_role_binding_to_a_cluster_role_does_not_spread_over_the_set() {
+fn an_install_that_binds_only_at_home_is_refused_a_wider_set() {
     let mut input = pods();
     input[0]["kind"] = "RoleBinding".into();
-    let outcome = RUN.on(&stream(&input));
+    assert_says(
+        &RUN.error(&stream(&input)),
+        "the install would get no Role in the set",
+    );
+    let outcome = Run {
+        flags: "--namespaces ops",
+        ..RUN
+    }
+    .on(&stream(&input));
     assert_grants(&outcome.objects, &["ops list /pods"]);
     assert_eq!(
         outline(&outcome.objects),
@@ -261,18 +269,13 @@ fn a_cluster_role_that_is_not_in_the_input_is_bound_in_each_namespace() {
         ]
     );
     assert_eq!(outcome.objects[0]["roleRef"]["kind"], "ClusterRole");
-    assert_eq!(
-        outline(&outcome.admin)[0],
-        "ClusterRoleBinding /system:auth-delegator.ops"
-    );
-    assert_eq!(
-        outcome.admin[1]["rules"],
-        json!([rule("", &["namespaces"], &["list", "watch"])])
-    );
-    assert_says(
-        &outcome.report,
-        "whatever ClusterRole view covers: at cluster scope",
-    );
+    let create = |group, plural| rule(group, &[plural], &["create"]);
+    let reviews = [
+        create("authentication.k8s.io", "tokenreviews"),
+        create("authorization.k8s.io", "subjectaccessreviews"),
+    ];
+    assert_eq!(cluster_rules(&outcome.admin), reviews);
+    assert_says(&super::sidecar_args(&outcome.user), "--virtual-namespaces");
 }
 
 #[test]
@@ -286,7 +289,7 @@ fn an_aggregated_role_gets_the_rules_of_its_parts() {
     }
     let outcome = RUN.on(&stream(&input));
     assert_grants_in_set(&outcome.objects, &["a get /pods", "b get /pods"]);
-    assert_eq!(outline(&outcome.admin), ["ClusterRole /secrets"]);
+    assert_eq!(outline(&outcome.admin), ["ClusterRole /secrets.ops"]);
 }
 
 #[test]
@@ -317,6 +320,11 @@ fn a_home_is_required_only_when_a_binding_must_name_it() {
         outline(&run.on(&stream(&input[2..])).objects),
         ["Deployment /operator"]
     );
+    let for_admin = run.split(&stream(&input[2..])).unwrap_err();
+    assert_says(&for_admin.to_string(), "with --namespace");
+    let mut role = rbac("Role", "r");
+    role["rules"] = json!([]);
+    assert_says(&run.error(&stream(&[role])), "with --namespace");
 
     let metadata = json!({"name": "operator", "namespace": "default"});
     input.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
@@ -339,10 +347,6 @@ fn sets_that_only_a_cluster_can_resolve_are_refused() {
             ..RUN
         },
         Run {
-            flags: "--namespace-selector team=x",
-            ..RUN
-        },
-        Run {
             flags: "--namespace-pattern t-*",
             ..RUN
         },
@@ -357,5 +361,54 @@ fn sets_that_only_a_cluster_can_resolve_are_refused() {
             &run.error(&stream(&pods())),
             "cannot be turned into Roles offline",
         );
+    }
+}
+
+#[test]
+fn a_selector_gives_each_account_one_cluster_role_that_only_a_joining_namespace_binds() {
+    let run = Run {
+        flags: "--namespace-selector tenant=shop",
+        admin_roles: true,
+        ..RUN
+    };
+    let input = stream(&[pods(), vec![configuration(json!([{"name": "one"}]))]].concat());
+    assert_says(&run.error(&input), "add --admin-output");
+    let outcome = run.split(&input).unwrap();
+    assert_grants(&outcome.admin, &["ops list /pods"]);
+    let joining = outcome.admin.last().unwrap();
+    assert_eq!(joining["metadata"]["name"], "nsmux-set:ops:operator");
+    assert_eq!(joining["rules"], json!([rule("", &["pods"], &["list"])]));
+    let namespaces = rule("", &["namespaces"], &["get", "list", "watch"]);
+    assert_eq!(cluster_rules(&outcome.admin), [namespaces]);
+    let webhook = &super::of_kind(&outcome.admin, "ValidatingWebhookConfiguration")["webhooks"][0];
+    let by_label = json!([{"key": "tenant", "operator": "In", "values": ["shop"]}]);
+    assert_eq!(webhook["namespaceSelector"]["matchExpressions"], by_label);
+    assert_says(
+        &outcome.report,
+        "its accounts may read all Namespace objects",
+    );
+    assert_says(
+        &outcome.report,
+        "kubectl label namespace ops tenant=shop &&",
+    );
+
+    let binds = Run {
+        grants: &["bind"],
+        ..run
+    }
+    .split(&input)
+    .unwrap();
+    let bind = named(
+        rule(RBAC, &["clusterroles"], &["bind"]),
+        &["nsmux-set:ops:operator"],
+    );
+    assert_eq!(binds.admin.last().unwrap()["rules"], json!([bind]));
+
+    for flags in [
+        "--namespace-selector tenant!=shop",
+        "--namespace-selector !tenant",
+    ] {
+        let error = Run { flags, ..RUN }.split(&input).unwrap_err();
+        assert_says(&error.to_string(), "as in tenant=shop");
     }
 }

@@ -44,7 +44,7 @@ fn a_url_made_of_the_kubelets_variables_leads_to_the_sidecar() {
             expanded(&outcome.pod()["containers"][0], "API"),
             "https://127.0.0.1:8001/api"
         );
-        assert_eq!(outcome.notes, "");
+        assert!(outcome.is_quiet, "{}", outcome.notes);
     }
     let script = "curl https://$KUBERNETES_SERVICE_HOST/a https://${KUBERNETES_SERVICE_HOST}";
     let outcome = RUN.on(&with_app(json!({"args": [script]})));
@@ -192,6 +192,6 @@ fn an_argument_that_names_a_namespace_out_of_reach_gets_a_note() {
         "--own-namespace=true",
         "--level=info",
     ] {
-        assert_eq!(notes(harmless), "");
+        assert!(RUN.on(&with_app(json!({"args": [harmless]}))).is_quiet);
     }
 }

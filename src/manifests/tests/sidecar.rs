@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{RUN, Run, assert_says, deployment, items, outline, plain, stream, text, variable};
+use super::{RUN, Run, assert_says, deployment, items, plain, stream, text, variable};
 use crate::manifests::{Quantities, Sidecar, workload::SERVICE_ACCOUNT_PATH};
 
 fn names(list: &Value) -> Vec<&str> {
@@ -87,7 +87,10 @@ fn a_token_that_one_container_mounts_itself_is_shared_with_the_sidecar_only() {
     let moved = json!({"name": "own", "mountPath": "/var/run/secrets/nsmux/serviceaccount"});
     assert_eq!(pod["containers"][0]["volumeMounts"][0], moved);
     assert_eq!(pod["containers"][1], json!({"name": "untrusted"}));
-    assert_eq!(names(&pod["volumes"]), ["nsmux-state", "nsmux-private"]);
+    assert_eq!(
+        names(&pod["volumes"]),
+        ["nsmux-state", "nsmux-private", "nsmux-config"]
+    );
 }
 
 #[test]
@@ -156,8 +159,7 @@ fn the_config_file_travels_in_a_config_map() {
         ..RUN
     };
     let outcome = run.on(&plain(json!({})));
-    let expected = ["ConfigMap ops/operator-nsmux", "Deployment ops/operator"];
-    assert_eq!(outline(&outcome.objects), expected);
+    assert_eq!(outcome.objects[0]["metadata"]["name"], "operator-nsmux");
     assert_eq!(
         outcome.find("ConfigMap")["data"],
         json!({"nsmux.yaml": config})
@@ -216,7 +218,7 @@ fn a_pod_template_in_another_kind_gets_the_sidecar_or_a_note() {
 #[test]
 fn the_sidecar_has_a_limit_where_every_container_has_one() {
     let resources = |sidecar, first: Value, second: Value| {
-        let app = |name, limits| json!({"name": name, "resources": {"limits": limits}});
+        let app = |name, limits| json!({"name": name, "resources": {"limits": limits, "requests": {"cpu": "1m"}}});
         let pod =
             json!({"initContainers": [app("init", first)], "containers": [app("app", second)]});
         let outcome = Run { sidecar, ..RUN }.attempt(&plain(pod));
@@ -291,7 +293,8 @@ fn on_openshift_the_sidecar_fixes_no_uid_or_profile_and_keeps_the_service_ca() {
 fn the_sidecar_gets_what_operators_need_unless_the_user_says_otherwise() {
     let args = |sidecar| {
         let outcome = Run { sidecar, ..RUN }.on(&plain(json!({})));
-        json!(items(outcome.pod()["initContainers"][0].get("args"))[6..])
+        let args = items(outcome.pod()["initContainers"][0].get("args"));
+        json!(args[6..args.len() - 2])
     };
     assert_eq!(
         args(|_| {}),
@@ -303,4 +306,71 @@ fn the_sidecar_gets_what_operators_need_unless_the_user_says_otherwise() {
         args(allow),
         json!(["--on-leave", "allow", "--reviews=all-verbs"])
     );
+}
+
+#[test]
+fn the_pod_stays_valid_and_in_its_class() {
+    let fitted = |run: Run, app: Value, shared: Value, more: &[Value]| {
+        let pod = json!({"containers": [{"name": "app", "resources": app}], "resources": shared});
+        let outcome = run.attempt(&stream(&[&[deployment(pod)], more].concat()));
+        outcome.map(|outcome| outcome.pod()["initContainers"][0]["resources"].clone())
+    };
+    let resources = |app, shared| fitted(RUN, app, shared, &[]).unwrap();
+    let both = || json!({"cpu": "1", "memory": "256Mi"});
+    assert_eq!(resources(json!({}), Value::Null), Value::Null);
+    let reserved = json!({"cpu": "200m", "memory": "256Mi"});
+    for guaranteed in [
+        json!({"limits": both()}),
+        json!({"limits": both(), "requests": both()}),
+    ] {
+        assert_eq!(
+            resources(guaranteed, Value::Null),
+            json!({"requests": reserved, "limits": reserved})
+        );
+    }
+    let full = || json!({"requests": both()});
+    assert_eq!(resources(full(), full()), Value::Null);
+    assert_eq!(resources(full(), json!({"limits": both()})), Value::Null);
+    let sidecar = |sidecar: &mut Sidecar| sidecar.resources.requests = "cpu=1m".parse().ok();
+    let refused = fitted(Run { sidecar, ..RUN }, full(), full(), &[]).unwrap_err();
+    assert_says(&refused.to_string(), "leave no room for the sidecar's cpu");
+
+    let bounds = json!({"type": "Container", "min": {"cpu": "50m"}, "max": {"memory": "100Mi"}, "maxLimitRequestRatio": {"memory": 2}});
+    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "r"}, "spec": {"limits": [bounds]}});
+    let app = json!({"limits": {"memory": "64Mi", "ephemeral-storage": "1Gi"}});
+    let expected = json!({
+        "requests": {"cpu": "50m", "memory": "100Mi", "ephemeral-storage": "1Mi"},
+        "limits": {"memory": "100Mi", "ephemeral-storage": "1Gi"},
+    });
+    assert_eq!(fitted(RUN, app, Value::Null, &[range]).unwrap(), expected);
+}
+
+#[test]
+fn a_change_of_the_set_leaves_the_pod_as_it_is() {
+    let input = stream(&super::inputs::install(&[super::inputs::rule(
+        "",
+        &["*"],
+        &["*"],
+    )]));
+    let wider = Run {
+        flags: "--namespaces c,a,ops",
+        ..RUN
+    };
+    let (before, after) = (RUN.on(&input), wider.on(&input));
+    assert_eq!(before.user.last(), after.user.last());
+    assert_eq!(before.user.last().unwrap()["kind"], "Deployment");
+    assert_eq!(after.find("ConfigMap")["data"]["namespaces"], "c\na\nops\n");
+    assert_says(
+        &super::sidecar_args(&after.user),
+        "--granted-only --include-namespaces=ops",
+    );
+}
+
+#[test]
+fn a_new_workload_beside_an_earlier_runs_output_gets_the_sidecar() {
+    let mut rollout = deployment(json!({}));
+    (rollout["apiVersion"], rollout["kind"]) = ("argoproj.io/v1alpha1".into(), "Rollout".into());
+    let outcome = RUN.on(&(RUN.on(&plain(json!({}))).yaml + &stream(&[rollout])));
+    let pod = &outcome.find("Rollout")["spec"]["template"]["spec"];
+    assert_eq!(names(&pod["initContainers"]), ["nsmux"]);
 }

@@ -1,32 +1,10 @@
 use serde_json::{Value, json};
 
-use super::{Outcome, RUN, assert_says, inputs::*, outline, stream};
-
-const ADMISSION: &str = "admissionregistration.k8s.io";
-const CONFIGURATIONS: &str = "validatingwebhookconfigurations";
-
-fn configuration(webhooks: Value) -> Value {
-    json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": "hooks"}, "webhooks": webhooks,
-    })
-}
+use super::{Outcome, RUN, Run, assert_says, cluster_rules, inputs::*, of_kind, outline, stream};
 
 fn run(rules: &[Value], objects: &[Value]) -> Outcome {
-    RUN.on(&stream(&[&install(rules), objects].concat()))
-}
-
-fn of_kind<'a>(outcome: &'a Outcome, kind: &str) -> &'a Value {
-    outcome
-        .admin
-        .iter()
-        .find(|one| one["kind"] == kind)
-        .unwrap()
-}
-
-fn named(mut rule: Value, names: &[&str]) -> Value {
-    rule["resourceNames"] = names.into();
-    rule
+    let rules = [rules, &[rule("", &["pods"], &["list"])]].concat();
+    RUN.on(&stream(&[&install(&rules), objects].concat()))
 }
 
 #[test]
@@ -39,7 +17,11 @@ fn the_tenants_namespaces_are_anded_into_each_selector() {
         "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicyBinding",
         "metadata": {"name": "p"}, "spec": {"policyName": "p"},
     });
-    let outcome = run(&[], &[hooks, policy]);
+    let granted = Run {
+        grants: &["validatingadmissionpolicybinding/p"],
+        ..RUN
+    };
+    let outcome = granted.on(&stream(&[pods(), vec![hooks, policy]].concat()));
     let ours = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": ["a", "b", "ops"]});
     for webhooks in [
         &outcome.find("ValidatingWebhookConfiguration")["webhooks"],
@@ -57,31 +39,54 @@ fn the_tenants_namespaces_are_anded_into_each_selector() {
 }
 
 #[test]
-fn what_no_selector_narrows_is_reported() {
-    let rules = json!([
-        {"apiGroups": ["x.example"], "resources": ["*/*"]},
-        {"apiGroups": [""], "resources": ["pods", "namespaces", "nodes/status"]},
-        {"apiGroups": ["*"], "resources": ["*"], "scope": "Namespaced"},
-    ]);
-    let mut converted = crd("widgets", "Widget", "Namespaced");
-    converted["spec"]["conversion"] = json!({"strategy": "Webhook"});
-    let service = json!({
-        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
-        "metadata": {"name": "v1.y.example"}, "spec": {"service": {"name": "s"}},
-    });
-    let hooks = configuration(json!([{"name": "one", "rules": rules}]));
-    let outcome = run(
-        &[],
-        &[hooks, crd("globes", "Globe", "Cluster"), converted, service],
+fn rules_name_only_the_installs_namespaced_kinds_and_what_admin_may_write_but_for_rbac() {
+    let narrowed = |run: Run, group: &str, resources: &[&str]| {
+        let rules = json!([{"apiGroups": [group], "resources": resources}]);
+        let hooks = configuration(json!([{"name": "one", "rules": rules}]));
+        let more = vec![hooks, widgets(), crd("globes", "Globe", "Cluster")];
+        let outcome = run.on(&stream(&[pods(), more].concat()));
+        let webhook = &of_kind(&outcome.admin, "ValidatingWebhookConfiguration")["webhooks"][0];
+        let rules = webhook["rules"].as_array().unwrap().iter();
+        Vec::from_iter(rules.map(|rule| format!("{}{}", rule["apiGroups"], rule["resources"])))
+            .concat()
+    };
+    assert_eq!(
+        narrowed(RUN, "x.example", &["*/*"]),
+        r#"["x.example"]["widgets","widgets/status","widgets/scale"]"#
     );
-    for expected in [
-        "also applies to everybody's globes.x.example, nodes, which",
-        "widgets.x.example has a conversion webhook",
-        "APIService v1.y.example serves its API to every tenant",
-    ] {
-        assert_says(&outcome.report, expected);
-        assert_says(&outcome.notes, expected);
+    let core = [
+        "pods",
+        "namespaces",
+        "nodes",
+        "pods/binding",
+        "resourcequotas",
+        "configmaps/*",
+    ];
+    assert_eq!(narrowed(RUN, "", &core), r#"[""]["pods","configmaps/*"]"#);
+    assert_eq!(narrowed(RUN, RBAC, &["rolebindings", "*"]), "");
+    let all = narrowed(RUN, "*", &["*"]);
+    assert_says(&all, "deployments");
+    for absent in ["*", "rbac", "namespaces", "globes", "/"] {
+        assert!(!all.contains(absent), "{all}");
     }
+    let granted = Run {
+        grants: &["webhook:globes.x.example"],
+        ..RUN
+    };
+    assert_eq!(
+        narrowed(granted, "x.example", &["*"]),
+        r#"["x.example"]["widgets","globes"]"#
+    );
+}
+
+#[test]
+fn a_webhook_that_calls_another_server_than_the_tenants_is_withheld() {
+    let mut hooks = configuration(json!([{"name": "one"}, {"name": "two"}, {"name": "three"}]));
+    hooks["webhooks"][0]["clientConfig"] = json!({"url": "https://hooks.example"});
+    hooks["webhooks"][1]["clientConfig"]["service"]["namespace"] = "other".into();
+    let outcome = run(&[], &[hooks]);
+    assert_eq!(outcome.admin[0]["webhooks"].as_array().unwrap().len(), 1);
+    assert_says(&outcome.report, "--grant webhook-server:other");
 }
 
 #[test]
@@ -90,7 +95,7 @@ fn a_configuration_keeps_its_name_only_if_a_program_may_look_it_up() {
         let mut hooks = configuration(json!([]));
         hooks["metadata"]["annotations"] = annotations;
         let outcome = run(&[rule(ADMISSION, &[CONFIGURATIONS], verbs)], &[hooks]);
-        of_kind(&outcome, "ValidatingWebhookConfiguration")["metadata"]["name"].clone()
+        of_kind(&outcome.admin, "ValidatingWebhookConfiguration")["metadata"]["name"].clone()
     };
     let injected = || json!({"cert-manager.io/inject-ca-from": "ops/serving"});
     assert_eq!(name(&["list"], json!({})), "hooks.ops");
@@ -103,11 +108,7 @@ fn a_configuration_keeps_its_name_only_if_a_program_may_look_it_up() {
 fn writes_are_limited_to_the_installs_own_objects() {
     let writes = |rule: Value| {
         let outcome = run(&[rule], &[configuration(json!([]))]);
-        let role = outcome
-            .admin
-            .iter()
-            .find(|one| one["kind"] == "ClusterRole");
-        let mut rules = role.map_or(Vec::new(), |role| role["rules"].as_array().unwrap().clone());
+        let mut rules = cluster_rules(&outcome.admin);
         for rule in &mut rules {
             let verbs = rule["verbs"].as_array_mut().unwrap();
             verbs.retain(|verb| !["get", "list", "watch"].contains(&verb.as_str().unwrap()));
@@ -156,18 +157,42 @@ fn the_policy_comes_before_the_rights_that_it_limits() {
         &[configuration(json!([]))],
     );
     let expected = [
-        "ValidatingAdmissionPolicy /nsmux.operator.ops",
-        "ValidatingAdmissionPolicyBinding /nsmux.operator.ops",
+        "ValidatingAdmissionPolicy /nsmux.operator.ops.HASH",
+        "ValidatingAdmissionPolicyBinding /nsmux.operator.ops.HASH",
         "ValidatingWebhookConfiguration /hooks",
         "ClusterRole /nsmux:ops:operator:operator",
         "ClusterRoleBinding /nsmux:ops:operator:operator",
     ];
+    let name = super::text(&outcome.admin[0]["metadata"]["name"]);
+    let expected = expected.map(|line| line.replace("HASH", name.rsplit('.').next().unwrap()));
     assert_eq!(outline(&outcome.admin), expected);
-    assert_says(&outcome.report, "a policy lets it change only caBundle");
     assert_says(
         &outcome.report,
-        &format!("delete on {CONFIGURATIONS}.{ADMISSION}: only the administrator"),
+        &format!("(--grant write:{CONFIGURATIONS})"),
     );
+}
+
+#[test]
+fn without_policies_an_operator_that_writes_its_ca_needs_a_grant() {
+    let rules = [
+        rule(ADMISSION, &[CONFIGURATIONS], &["patch"]),
+        rule("", &["pods"], &["list"]),
+    ];
+    let input = stream(&[install(&rules), vec![configuration(json!([]))]].concat());
+    let run = Run {
+        policies: false,
+        ..RUN
+    };
+    assert_says(
+        &run.error(&input),
+        "--grant unguarded:validatingwebhookconfigurations lets",
+    );
+    let granted = Run {
+        grants: &["unguarded:validatingwebhookconfigurations"],
+        ..run
+    };
+    let own = named(rules[0].clone(), &["hooks"]);
+    assert_eq!(cluster_rules(&granted.split(&input).unwrap().admin), [own]);
 }
 
 #[test]
@@ -175,9 +200,8 @@ fn neither_labels_nor_a_name_pass_for_the_work_of_inject() {
     let mut hooks = configuration(json!([{"name": "one"}]));
     hooks["metadata"] = json!({"name": "hooks.ops", "labels": {"nsmux/home": "ops"}});
     let outcome = run(&[rule(ADMISSION, &[CONFIGURATIONS], &["get"])], &[hooks]);
-    let webhook = &of_kind(&outcome, "ValidatingWebhookConfiguration")["webhooks"][0];
+    let webhook = &of_kind(&outcome.admin, "ValidatingWebhookConfiguration")["webhooks"][0];
     assert!(webhook["namespaceSelector"].is_object());
-    assert_says(&outcome.report, "hooks.ops must keep its name");
 }
 
 #[test]
@@ -192,11 +216,11 @@ fn an_injector_reads_only_its_own_objects_too() {
         rule(
             ADMISSION,
             &[CONFIGURATIONS],
-            &["patch", "get", "list", "watch"],
+            &["get", "list", "watch", "patch"],
         ),
         &["hooks"],
     );
-    assert_eq!(of_kind(&outcome, "ClusterRole")["rules"], json!([own]));
+    assert_eq!(cluster_rules(&outcome.admin), [own]);
     let user = json!(outcome.user).to_string();
     assert_says(
         &user,

@@ -13,6 +13,16 @@ fn a_document_that_needs_no_change_is_copied_with_its_comments() {
 }
 
 #[test]
+fn the_administrators_documents_are_printed_afresh() {
+    let input = format!(
+        "# Source: chart\n{}  # a remark\n",
+        super::inputs::widgets()
+    );
+    let outcome = RUN.on(&input);
+    assert!(!outcome.yaml.contains('#'), "{}", outcome.yaml);
+}
+
+#[test]
 fn an_edited_document_keeps_its_heading_and_the_order_of_its_keys() {
     let input = "# Source: chart\nkind: ConfigMap\napiVersion: v1\ndata: {b: 'no', a: '0755'}\nmetadata: {name: x}";
     let expected = "---\n# Source: chart\nkind: ConfigMap\napiVersion: v1\ndata:\n  b: \"no\"\n  a: \"0755\"\nmetadata:\n  name: x\n  namespace: ops\n";
@@ -55,6 +65,23 @@ fn bad_input_is_reported_with_its_document_and_line() {
         (
             "a: 1\nname: {{ .Values.name }}",
             "line 6: a key must be text; if this is a template",
+        ),
+        (
+            "a: 1 # none\u{2028}b: 2",
+            "line 5: the invisible character U+2028 ends a line for kubectl",
+        ),
+        (
+            "a: 1\n# none\u{85}b: 2",
+            "line 6: the invisible character U+0085",
+        ),
+        ("a: '\u{2029}'", "line 5: the invisible character U+2029"),
+        (
+            "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, items: [{apiVersion: v1, kind: Secret}]}",
+            "it has the key items, so kubectl would apply those in its place",
+        ),
+        (
+            "{apiVersion: v1, kind: Secret, items: null}",
+            "it has the key items",
         ),
         ("a: *missing", "document 2, line 5"),
         ("a: .inf", "line 5: Kubernetes has no number .inf"),

@@ -162,7 +162,7 @@ proptest! {
     }
 
     #[test]
-    fn any_text_keeps_the_laws(text in r#"([-a1:,&*!|>'"?%\\\[\]{} \t\n#é]|<<|---|\.\.\.){0,40}"#) {
+    fn any_text_keeps_the_laws(text in r#"([-a1:,&*!|>'"?%\\\[\]{} \t\n#é\u{85}\u{2028}]|<<|---|\.\.\.){0,40}"#) {
         laws::yaml(text.as_bytes());
     }
 }

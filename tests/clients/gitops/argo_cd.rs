@@ -149,9 +149,8 @@ async fn a_bad_parameter_or_source_fails_with_no_output() {
 #[tokio::test]
 async fn the_plugin_takes_each_flag_of_inject_that_names_no_file() {
     // The destination gives the first, and inject refuses a set that only a cluster knows.
-    const LEFT_OUT: [&str; 6] = [
+    const LEFT_OUT: [&str; 5] = [
         "namespace",
-        "namespace-selector",
         "namespace-pattern",
         "all-namespaces",
         "discover-namespaces",

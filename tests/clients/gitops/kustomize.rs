@@ -48,8 +48,8 @@ async fn a_renamed_chart_comes_out_as_it_does_from_inject() {
                 ),
             );
             let built = sh(BUILD).await;
-            let inject = "nsmux inject --image registry.example/nsmux:0.1.0 --namespace operators \
-                          --namespaces team-a,team-b --admin-roles --stand-ins --part";
+            let inject = "nsmux inject --image registry.example/nsmux:0.2.0 --namespace operators \
+                          --namespaces team-a,team-b --part";
             let piped = sh(&tenant.adopt(&format!("{BUILD} piped | {inject} {part}"))).await;
             assert_eq!(tenant.objects(&built).await, tenant.objects(&piped).await);
             parts.push(built);
@@ -86,7 +86,7 @@ async fn two_copies_of_a_base_keep_their_own_accounts_and_roles() {
         "top/kustomization.yaml",
         "resources: [../both]\ntransformers: [../krm/admin/function]",
     );
-    let inject = "nsmux inject --image IMAGE --namespaces team-a,team-b --admin-roles --part admin";
+    let inject = "nsmux inject --image IMAGE --namespaces team-a,team-b --part admin";
     let piped = sh(&tenant.adopt(&format!("{BUILD} both | {inject}"))).await;
     let built = tenant.objects(&sh(&format!("{BUILD} top")).await).await;
     assert_eq!(built.len(), 12);
@@ -111,7 +111,7 @@ async fn a_file_is_found_beside_the_kustomization_and_travels_with_the_sidecar()
         &format!("{BUILD} tenant"),
     ))
     .await;
-    assert!(built.stderr.contains("for the set one, two"), "{built:?}");
+    assert!(unwrapped(&built.stderr).contains("one, two"), "{built:?}");
     assert!(built.ok().contains("set.txt: one,two"));
 }
 
@@ -122,7 +122,7 @@ async fn a_mistake_fails_the_build_and_is_named() {
     for (list, function, expected) in [
         (
             "transformers",
-            function.replace("stand-ins", "standIns"),
+            function.replace("part: tenant", "standIns: 'false'"),
             "did you mean stand-ins?",
         ),
         (

@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::{
     commands::{
         as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, read, repository,
-        serve_as_sidecar,
+        serve_as_sidecar, unwrapped,
     },
     page::{Step, steps},
     programs::{installed, isolated},
@@ -48,7 +48,7 @@ fn shell(cluster: &Cluster, helm: &str, folder: &Path, line: &str) -> Command {
     let mut command = isolated("bash");
     command
         .env("PATH", path.unwrap())
-        .env("NSMUX_IMAGE", "registry.example/nsmux:0.1.0")
+        .env("NSMUX_IMAGE", "registry.example/nsmux:0.2.0")
         .args(["-euo", "pipefail", "-c", line])
         .current_dir(folder);
     command
@@ -136,12 +136,20 @@ impl Tenant {
             admin.create(CONFIGMAPS, namespace, named("x")).await;
         }
         assert_eq!(account.client().get(&CONFIGMAPS.all()).await.status, 403);
-        let sidecar = serve_as_sidecar(&self.cluster, &deployment.to_string(), &account).await;
-        let seen = keys(&sidecar.client().list(&CONFIGMAPS.all()).await);
-        assert_eq!(
-            seen,
-            self.set.clone().map(|namespace| format!("{namespace}/x"))
+        let files = format!("{}-nsmux", name.as_str().unwrap());
+        let files = admin.get(&CONFIGMAPS.object(&self.home, &files)).await.ok();
+        let manifests = format!("{deployment}{files}");
+        let sidecar = serve_as_sidecar(&self.cluster, &manifests, &account).await;
+        let mut seen = keys(&sidecar.client().list(&CONFIGMAPS.all()).await);
+        seen.retain(|key| key.ends_with("/x"));
+        let mut expected = Vec::from_iter(
+            self.set
+                .iter()
+                .chain([&self.home])
+                .map(|it| format!("{it}/x")),
         );
+        expected.sort();
+        assert_eq!(seen, expected);
     }
 
     /// Sorted, and without the label that hashes the order of keys.

@@ -50,9 +50,21 @@ pub async fn serve_as_sidecar(cluster: &Cluster, manifests: &str, account: &Acco
         .iter()
         .find(|one| one["kind"] == "Deployment")
         .unwrap();
-    let sidecar = &workload["spec"]["template"]["spec"]["initContainers"][0];
+    let pod = &workload["spec"]["template"]["spec"];
+    let (sidecar, files) = (&pod["initContainers"][0], scratch());
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let args = sidecar["args"].as_array().unwrap().iter().map(text);
+    let config_map = &pod["volumes"].as_array().unwrap().last().unwrap()["configMap"]["name"];
+    let config_map = objects
+        .iter()
+        .find(|one| one["metadata"]["name"] == *config_map);
+    for (key, contents) in config_map
+        .iter()
+        .flat_map(|it| it["data"].as_object().unwrap())
+    {
+        std::fs::write(files.join(key), text(contents)).unwrap();
+    }
+    let args = sidecar["args"].as_array().unwrap().iter();
+    let args = args.map(|arg| text(arg).replace("/etc/nsmux", files.to_str().unwrap()));
     let is_local =
         |arg: &String| arg == "serve" || arg.contains("listen=") || arg.starts_with("--state-dir");
     let mut builder = Nsmux::builder(account.kubeconfig()).args(args.filter(|arg| !is_local(arg)));
@@ -62,9 +74,26 @@ pub async fn serve_as_sidecar(cluster: &Cluster, manifests: &str, account: &Acco
     builder.start().await
 }
 
+/// The command that follows a heading in a report, or in the comment that holds one.
+pub fn printed_command(report: &str, heading: &str) -> String {
+    let lines = report
+        .lines()
+        .map(|line| line.trim_start_matches('#').trim_start());
+    let paragraph = lines.skip_while(|line| !line.starts_with(heading));
+    let command = paragraph.skip_while(|line| !line.ends_with(':')).skip(1);
+    let command = Vec::from_iter(command.take_while(|line| !line.is_empty() && *line != "---"));
+    assert!(!command.is_empty(), "no {heading:?} in {report}");
+    command.join("\n")
+}
+
+/// A report's words, wherever its lines break.
+pub fn unwrapped(report: &str) -> String {
+    Vec::from_iter(report.split_whitespace()).join(" ")
+}
+
 #[track_caller]
 pub fn assert_fails_saying(output: &Output, expected: &str) {
     assert!(!output.status.success(), "{output:?}");
-    assert!(output.stderr.contains(expected), "{output:?}");
+    assert!(unwrapped(&output.stderr).contains(expected), "{output:?}");
     assert_eq!(output.stdout, "");
 }

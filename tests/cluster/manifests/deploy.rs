@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{as_kubectl_reads, kubectl_on, nsmux, read, repository};
 use crate::support::*;
 
-const INJECT: &str = "--namespaces team-a,team-b --image registry.example/nsmux:0.1.0";
+const INJECT: &str = "--namespaces team-a,team-b --image registry.example/nsmux:0.2.0";
 
 async fn kustomized(cluster: &Cluster) -> String {
     let mut kustomize = kubectl(cluster.admin_kubeconfig(), ["kustomize"]);
@@ -128,7 +128,7 @@ async fn the_written_out_sidecars_differ_from_injects_only_in_their_set() {
             one["name"] != "nsmux-config"
                 && !one
                     .as_str()
-                    .is_some_and(|arg| arg.starts_with("--namespaces"))
+                    .is_some_and(|arg| arg.contains("namespaces") || arg == "--granted-only")
         };
         for list in [
             "/volumes",

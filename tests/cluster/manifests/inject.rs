@@ -2,7 +2,10 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, read, serve_as_sidecar};
+use super::{
+    as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, printed_command, read,
+    serve_as_sidecar,
+};
 use crate::support::*;
 
 const INJECT: &str = "inject --image nsmux:test --namespaces a,b";
@@ -15,16 +18,6 @@ spec: {group: example.com, scope: Namespaced, names: {plural: widgets, kind: Wid
 
 fn vendor() -> String {
     read("deploy/plain/cluster-wide.yaml")
-}
-
-#[tokio::test]
-async fn an_edited_document_means_to_kubectl_what_it_meant_before() {
-    let cluster = Cluster::shared().await;
-    let quirks = include_str!("quirks.yaml");
-    let edited = nsmux(&format!("{INJECT} -n ops"), quirks).await.ok();
-    let mut expected = as_kubectl_reads(&cluster, quirks).await;
-    expected[0]["metadata"]["namespace"] = "ops".into();
-    assert_eq!(as_kubectl_reads(&cluster, &edited).await, expected);
 }
 
 #[tokio::test]
@@ -81,81 +74,62 @@ async fn a_second_run_changes_neither_the_output_nor_the_administrators_file() {
     let head: String = report
         .map(|line| format!("# {line}").trim_end().to_owned() + "\n")
         .collect();
-    let once = once.ok();
-    assert!(!once.contains("CustomResourceDefinition") && !once.contains("ClusterRole"));
-    assert_eq!(fs::read_to_string(&file).unwrap(), head.clone() + CRD);
+    let (once, for_admin) = (once.ok(), fs::read_to_string(&file).unwrap());
+    assert!(!once.contains("CustomResourceDefinition") && !once.contains("Role"));
+    assert!(for_admin.starts_with(&head) && for_admin.contains("kind: CustomResourceDefinition"));
 
     assert_eq!(nsmux(&inject, &once).await.ok(), once);
-    assert_eq!(fs::read_to_string(&file).unwrap(), head + CRD);
+    assert_eq!(fs::read_to_string(&file).unwrap(), for_admin);
 }
 
 #[tokio::test]
-async fn strict_fails_while_a_rule_is_dropped_and_the_reports_command_mends_that() {
-    let nodes = vendor().replace("[configmaps, pods]", "[nodes, pods]");
-    let output = nsmux(&format!("{INJECT} --strict"), &nodes).await;
-    assert_fails_saying(&output, "get, list, watch on nodes");
+async fn strict_fails_while_a_right_is_withheld_and_the_reports_command_mends_that() {
+    let reviews = vendor()
+        .replace("[coordination.k8s.io]", "[authentication.k8s.io]")
+        .replace("[leases]", "[tokenreviews]")
+        .replace("[get, create, update]", "[create]");
+    let output = nsmux(&format!("{INJECT} --strict"), &reviews).await;
+    assert_fails_saying(
+        &output,
+        "it cannot use tokenreviews without an administrator's part",
+    );
 
-    let command = output
-        .stderr
-        .lines()
-        .find_map(|line| line.strip_prefix("  nsmux "))
-        .unwrap();
+    let (report, _) = output.stderr.split_once("nsmux: --strict").unwrap();
     let file = scratch().join("admin.yaml");
-    let command = command.replace("admin.yaml", file.to_str().unwrap());
-    assert!(nsmux(&command, &nodes).await.ok().contains("--empty=nodes"));
-    assert!(fs::read_to_string(&file).unwrap().contains("get on nodes"));
+    let command = printed_command(report, "Some of this needs an administrator")
+        .replace("admin.yaml", file.to_str().unwrap())
+        .replace("\\\n", "");
+    let command = command.strip_prefix("nsmux ").unwrap();
+    nsmux(command, &reviews).await.ok();
+    assert!(
+        fs::read_to_string(&file)
+            .unwrap()
+            .contains("- tokenreviews")
+    );
 
     fs::remove_file(&file).unwrap();
     let everything = vendor()
         .replace("[configmaps, pods]", "['*']")
         .replace(r#"[""]"#, "['*']");
-    assert_fails_saying(&nsmux(&command, everything).await, "--strict");
+    assert_fails_saying(&nsmux(command, everything).await, "--strict");
     assert!(!file.exists());
 }
 
 #[tokio::test]
-async fn the_sidecar_logs_the_dropped_rules_and_serves_its_stand_ins() {
+async fn the_sidecar_logs_what_is_withheld_and_serves_its_stand_ins() {
     let cluster = Cluster::shared().await;
     let (account, [a]) = cluster.tenant(["a"], &[PODS]).await;
-    let nodes = vendor().replace("[configmaps, pods]", "[nodes, namespaces]");
-    let inject = format!("inject --image nsmux:test --namespaces {a} --stand-ins");
+    let nodes = vendor().replace("[configmaps, pods]", "[nodes, nodes/proxy, namespaces]");
+    let inject = format!("inject --image nsmux:test -n {a}");
     let sidecar = serve_as_sidecar(&cluster, &nsmux(&inject, nodes).await.ok(), &account).await;
     sidecar
-        .logged("inject dropped this pod's right: get on nodes")
+        .logged("read nodes/proxy in the whole cluster (--grant read:nodes/proxy)")
         .await;
     assert_eq!(keys(&sidecar.client().list(&NODES.all()).await), [""; 0]);
     assert_eq!(
         items(&sidecar.client().list(&NAMESPACES.all()).await)[0]["metadata"]["name"],
         a
     );
-}
-
-#[tokio::test]
-async fn what_version_0_1_0_injected_still_runs_and_passes_through_unchanged() {
-    let released = include_str!("released-0.1.0.yaml");
-    let options = "-n ops --empty nodes --serve-arg=--order=strict";
-    let output = nsmux(&format!("{INJECT} {options}"), released).await;
-    assert!(
-        output.stderr.contains("needs the original manifests"),
-        "{output:?}"
-    );
-    assert!(output.stderr.contains("demo is not narrowed"), "{output:?}");
-    assert!(
-        output.stderr.contains("ops/absent, in the whole cluster"),
-        "{output:?}"
-    );
-    assert_eq!(output.ok(), released);
-
-    let cluster = Cluster::shared().await;
-    let (account, [a, b]) = cluster.tenant(["a", "b"], &[CONFIGMAPS]).await;
-    cluster.admin().create(CONFIGMAPS, &b, named("x")).await;
-    let released = released.replace("--namespaces=a,b", &format!("--namespaces={a},{b}"));
-    let sidecar = serve_as_sidecar(&cluster, &released, &account).await;
-    assert_eq!(
-        keys(&sidecar.client().list(&CONFIGMAPS.all()).await),
-        [format!("{b}/x")]
-    );
-    assert_eq!(keys(&sidecar.client().list(&NODES.all()).await), [""; 0]);
 }
 
 #[tokio::test]
@@ -227,8 +201,15 @@ async fn rbac_takes_resources_as_kubectl_does_or_a_bare_cluster_role() {
     assert_eq!(binding["subjects"], robot);
 
     let mut bare = role.clone();
-    (bare["kind"], bare["metadata"]) = ("ClusterRole".into(), json!({"name": "nsmux-robot"}));
+    (bare["kind"], bare["metadata"]) = (
+        "ClusterRole".into(),
+        json!({"name": role["metadata"]["name"]}),
+    );
     assert_eq!(nsmux(rbac, bare.to_string()).await.ok(), yaml);
+
+    // Other rights get another name, so that they do not replace these.
+    let others = nsmux(&format!("{rbac} --resources pods"), "").await.ok();
+    assert!(!others.contains(role["metadata"]["name"].as_str().unwrap()));
 
     let slip = nsmux(&format!("{rbac} --resources deploymnets.apps"), "").await;
     assert_fails_saying(&slip, "did you mean deployments.apps?");

@@ -1,4 +1,4 @@
-//! A tenant's install: trying it first, quotas, and a smaller set.
+//! A tenant's install: trying it first, and quotas.
 
 use serde_json::{Value, json};
 
@@ -7,35 +7,6 @@ use crate::support::*;
 
 fn plain_operator(tenant: &Tenant) -> String {
     read("deploy/plain/cluster-wide.yaml").replace("operators", &tenant.home)
-}
-
-#[tokio::test]
-async fn the_administrators_command_prunes_the_roles_of_a_larger_set() {
-    let cluster = Cluster::shared().await;
-    let (tenant, neighbour) = (Tenant::new(&cluster).await, Tenant::new(&cluster).await);
-    let (operator, _) = tenant.install(&plain_operator(&tenant)).await;
-    neighbour.install(&plain_operator(&neighbour)).await;
-    let [a, b] = &tenant.set;
-    operator.client().list(&PODS.within(b)).await;
-
-    let smaller = tenant
-        .inject(&plain_operator(&tenant), &tenant.set[..1])
-        .await;
-    tenant.approve(&smaller).await.ok();
-    for (namespace, status) in [
-        (a, 200),
-        (&tenant.home, 200),
-        (b, 404),
-        (&neighbour.set[1], 200),
-    ] {
-        for kind in [ROLES, ROLE_BINDINGS] {
-            let reply = cluster
-                .admin()
-                .get(&kind.object(namespace, "operator"))
-                .await;
-            assert_eq!(reply.status, status, "{namespace}");
-        }
-    }
 }
 
 #[tokio::test]
@@ -63,7 +34,7 @@ async fn check_says_what_would_be_refused_and_changes_nothing() {
             .check(&injected, "")
             .await
             .ok()
-            .starts_with("0 of 8 objects")
+            .starts_with("0 of 9 objects")
     );
     assert_eq!(
         cluster
@@ -95,7 +66,7 @@ async fn check_says_what_would_be_refused_and_changes_nothing() {
         .ok();
     assert_eq!(
         tenant.check(&injected, "").await.ok(),
-        "0 of 8 objects would be refused.\n"
+        "0 of 9 objects would be refused.\n"
     );
     let neighbours = injected.replace(&format!("nsmux/home: {home}"), "nsmux/home: other");
     let output = tenant.check(&neighbours, "").await;
@@ -119,8 +90,8 @@ async fn the_injected_pod_passes_a_quota_on_limits_and_check_finds_one_that_does
     let status = quotas.object(&tenant.home, "limits") + "/status";
     cluster.admin().put(&status, &quota).await.ok();
 
-    let limits = "- name: manager\n        resources: {limits: {cpu: 200m, memory: 64Mi}}";
-    let vendor = plain_operator(&tenant).replace("- name: manager", limits);
+    let limits = "limits: {cpu: 200m, memory: 64Mi}\n          requests:";
+    let vendor = plain_operator(&tenant).replace("requests:", limits);
     let inject = format!("inject --image nsmux:test --namespaces {}", tenant.set[0]);
     let unlimited = nsmux(&format!("{inject} --sidecar-limits none"), &vendor)
         .await
@@ -135,4 +106,45 @@ async fn the_injected_pod_passes_a_quota_on_limits_and_check_finds_one_that_does
         .check(&nsmux(&inject, &vendor).await.ok(), "")
         .await
         .ok();
+}
+
+#[tokio::test]
+async fn the_api_server_puts_the_injected_pod_in_the_class_of_the_original() {
+    let cluster = Cluster::shared().await;
+    let [home] = cluster.namespaces(["home"]).await;
+    Account::create(&cluster, &home, "operator").await;
+    let both = json!({"cpu": "1", "memory": "1Gi"});
+    let (requests, limits) = (json!({"requests": both}), json!({"limits": both}));
+    let mut cases = vec![
+        (json!({}), Value::Null),
+        (requests.clone(), Value::Null),
+        (limits.clone(), Value::Null),
+    ];
+    if cluster.minor() >= 34 {
+        cases.extend([
+            (requests.clone(), requests.clone()),
+            (requests, limits.clone()),
+            (limits.clone(), limits),
+        ]);
+    }
+    for (of_app, of_pod) in cases {
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": home}, "spec": {
+            "serviceAccountName": "operator", "containers": [{"name": "app", "image": "app", "resources": of_app}],
+        }});
+        if !of_pod.is_null() {
+            pod["spec"]["resources"] = of_pod;
+        }
+        let class = async |manifests: &str| {
+            let create = "create --dry-run=server -o=jsonpath={.status.qosClass}";
+            kubectl_on(&cluster.admin_kubeconfig(), create, manifests)
+                .await
+                .ok()
+        };
+        let injected = nsmux("inject --image nsmux:test --namespaces a", pod.to_string()).await;
+        assert_eq!(
+            class(&injected.ok()).await,
+            class(&pod.to_string()).await,
+            "{pod}"
+        );
+    }
 }

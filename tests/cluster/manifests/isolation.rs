@@ -4,8 +4,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    serve_as_sidecar,
-    tenant::{Files, Tenant, has_policies},
+    kubectl_on, serve_as_sidecar,
+    tenant::{Files, Tenant, grants_for, has_policies},
 };
 use crate::support::*;
 
@@ -44,26 +44,20 @@ async fn is_hooked(cluster: &Cluster, kind: Kind, namespace: &str) -> bool {
 async fn an_operator_with_webhooks_reaches_no_other_tenant() {
     let cluster = Cluster::private().await;
     let (first, second) = (Tenant::new(&cluster).await, Tenant::new(&cluster).await);
-    let (operator, files) = first.install(&first.webhook_operator("demo")).await;
+    let (operator, files) = first
+        .install(
+            &first.webhook_operator("demo"),
+            &grants_for("demo", &cluster),
+        )
+        .await;
 
     its_webhooks_apply_to_its_namespaces_alone(&first, &second).await;
     an_account_that_the_input_never_creates_gets_only_roles(&first, &second).await;
     it_may_write_only_its_own_objects(&cluster, &operator).await;
     its_sidecar_lists_just_those(&cluster, &operator, &files).await;
     if has_policies(&cluster) {
-        it_may_change_only_ca_bundles(&cluster, &operator).await;
+        it_may_register_its_webhook_but_not_widen_it(&first, &operator).await;
         a_second_tenant_overwrites_nothing(&first, &second).await;
-    } else {
-        assert!(
-            files
-                .for_admin
-                .contains("DANGER, can have every tenant's writes")
-        );
-        assert!(
-            files
-                .for_admin
-                .contains("another's file would overwrite it")
-        );
     }
 }
 
@@ -140,58 +134,156 @@ fn ca_bundle(cluster: &Cluster) -> Value {
     BASE64_STANDARD.encode(&cluster.pki().ca_pem).into()
 }
 
-async fn it_may_change_only_ca_bundles(cluster: &Cluster, operator: &Account) {
+async fn it_may_register_its_webhook_but_not_widen_it(tenant: &Tenant, operator: &Account) {
+    let cluster = &tenant.cluster;
     let webhook = MUTATING.object("", "demo");
     let crd = CRDS.object("", "widgets.demo.example.com");
     let service = API_SERVICES.object("", "v1.api.demo.example.com");
     until("the policy to take effect", async || {
-        try_to_set(operator, &webhook, "/webhooks", json!([]))
-            .await
-            .status
+        try_to_set(
+            operator,
+            &webhook,
+            "/webhooks/0/namespaceSelector",
+            json!({}),
+        )
+        .await
+        .status
             == 403
     })
     .await;
 
-    let owner = json!([{"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "0"}]);
-    for (path, field, value) in [
-        (&webhook, "/webhooks/0/namespaceSelector", json!({})),
-        (&webhook, "/webhooks/0/rules/0/resources/-", json!("pods")),
+    let owner =
+        |kind, name: &str| json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": "0"}]);
+    let rule = |group, resources: &[&str]| json!([{"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": resources}]);
+    let mut another = operator.client().get(&webhook).await.ok()["webhooks"][0].take();
+    another["name"] = "another.example.com".into();
+    let (selector, rules) = (
+        "/webhooks/0/namespaceSelector/matchExpressions",
+        "/webhooks/0/rules",
+    );
+    let conversion = "/spec/conversion/webhook/clientConfig";
+    let (owners, url) = (
+        "/metadata/ownerReferences",
+        json!({"url": "https://hooks.example"}),
+    );
+    for (path, field, value, why) in [
+        (&webhook, selector, json!([]), "widen its namespaceSelector"),
+        (
+            &webhook,
+            &format!("{selector}/0/values/-"),
+            json!("other"),
+            "widen its namespaceSelector",
+        ),
+        (&webhook, "/webhooks/-", another, "may not add a webhook"),
+        (
+            &webhook,
+            rules,
+            rule("", &["namespaces"]),
+            "only the resources",
+        ),
+        (&webhook, rules, rule("", &["*"]), "only the resources"),
+        (&webhook, rules, rule("*", &["pods"]), "only the resources"),
+        (
+            &webhook,
+            rules,
+            rule("rbac.authorization.k8s.io", &["rolebindings"]),
+            "only the resources",
+        ),
         (
             &webhook,
             "/webhooks/0/clientConfig/service/name",
             json!("other"),
+            "only caBundle",
+        ),
+        (&webhook, "/webhooks/0/clientConfig", url, "only caBundle"),
+        (
+            &webhook,
+            "/metadata/annotations",
+            json!({"a": "b"}),
+            "the metadata",
         ),
         (
             &webhook,
-            "/webhooks/0/matchConditions",
-            json!([{"name": "c", "expression": "true"}]),
+            owners,
+            owner("Namespace", "default"),
+            "only the account's Namespace",
         ),
-        (&webhook, "/metadata/annotations", json!({"a": "b"})),
-        (&crd, "/metadata/ownerReferences", owner),
-        (&crd, "/spec/versions/0/served", json!(false)),
-        (&crd, "/spec/conversion", json!({"strategy": "None"})),
+        (
+            &webhook,
+            owners,
+            owner("Node", &tenant.home),
+            "only the account's Namespace",
+        ),
         (
             &crd,
-            "/spec/conversion/webhook/clientConfig/service/name",
-            json!("other"),
+            owners,
+            owner("Namespace", &tenant.home),
+            "only a webhook configuration",
         ),
-        (&service, "/spec/insecureSkipTLSVerify", json!(true)),
-        (&service, "/spec/service/name", json!("other")),
+        (&crd, "/spec/versions/0/served", json!(false), "of a CRD"),
+        (
+            &crd,
+            "/spec/conversion",
+            json!({"strategy": "None"}),
+            "of a CRD",
+        ),
+        (
+            &crd,
+            &format!("{conversion}/service/name"),
+            json!("other"),
+            "of a CRD",
+        ),
+        (
+            &service,
+            "/spec/insecureSkipTLSVerify",
+            json!(true),
+            "of an APIService",
+        ),
+        (
+            &service,
+            "/spec/service/name",
+            json!("other"),
+            "of an APIService",
+        ),
     ] {
         let reply = try_to_set(operator, path, field, value).await;
-        assert!(
-            reply.message().contains("may change only caBundle"),
-            "{field}: {reply:?}"
-        );
+        assert!(reply.message().contains(why), "{field}: {reply:?}");
     }
-    for (path, field) in [
-        (&webhook, "/webhooks/0/clientConfig/caBundle"),
-        (&crd, "/spec/conversion/webhook/clientConfig/caBundle"),
-        (&service, "/spec/caBundle"),
+    // What the webhooks of Knative's library write.
+    let excluded = json!({"key": "webhooks.knative.dev/exclude", "operator": "DoesNotExist"});
+    for (path, field, value) in [
+        (
+            &webhook,
+            "/webhooks/0/clientConfig/caBundle",
+            ca_bundle(cluster),
+        ),
+        (
+            &webhook,
+            "/webhooks/0/clientConfig/service/path",
+            json!("/defaulting"),
+        ),
+        (
+            &webhook,
+            "/webhooks/0/reinvocationPolicy",
+            json!("IfNeeded"),
+        ),
+        (&webhook, &format!("{selector}/-"), excluded),
+        (
+            &webhook,
+            rules,
+            rule("demo.example.com", &["widgets", "widgets/status"]),
+        ),
+        (&webhook, rules, rule("", &["configmaps/*"])),
+        (&webhook, owners, owner("Namespace", &tenant.home)),
+        (&crd, &format!("{conversion}/caBundle"), ca_bundle(cluster)),
+        (
+            &crd,
+            &format!("{conversion}/service/path"),
+            json!("/conversion"),
+        ),
+        (&service, "/spec/caBundle", ca_bundle(cluster)),
     ] {
-        try_to_set(operator, path, field, ca_bundle(cluster))
-            .await
-            .ok();
+        try_to_set(operator, path, field, value).await.ok();
     }
     let mut updated = operator.client().get(&webhook).await.ok();
     updated["webhooks"][0]["clientConfig"]["caBundle"] = ca_bundle(cluster);
@@ -215,11 +307,21 @@ async fn a_second_tenant_overwrites_nothing(first: &Tenant, second: &Tenant) {
         "{before}"
     );
 
+    let options = format!("{} {}", second.whole_set(), grants_for("demo", cluster));
     let files = second
-        .inject(&second.webhook_operator("demo"), &second.set)
+        .inject(&second.webhook_operator("demo"), &options)
         .await;
-    let refused = second.approve(&files).await;
     let belongs = format!("belongs to the install in {}", first.home);
+    let stopped = second.approve(&files).await;
+    assert_eq!(stopped.stdout.matches(&belongs).count(), 3, "{stopped:?}");
+    assert!(!stopped.status.success() && !stopped.stdout.contains("applied"));
+    // A GitOps tool runs no such command, and meets the first's policy.
+    let refused = kubectl_on(
+        &cluster.admin_kubeconfig(),
+        "apply --server-side",
+        &files.for_admin,
+    )
+    .await;
     assert_eq!(refused.stderr.matches(&belongs).count(), 3, "{refused:?}");
     assert_eq!(of_first().await, before);
     // The webhook that could be renamed now exists for both.

@@ -7,6 +7,7 @@ use crate::support::*;
 
 const LOCAL: &str = "/metadata/annotations/config.kubernetes.io~1local-config";
 const FLAGS: &str = "--image IMAGE -n ops --namespaces a,b";
+const GRANTS: &str = "conversion/widgets.widgets.example.com,apiservice/v1.api.widgets.example.com";
 
 fn vendor() -> Vec<Value> {
     let text = read("tests/cluster/manifests/webhook-operator.yaml");
@@ -14,7 +15,8 @@ fn vendor() -> Vec<Value> {
 }
 
 fn config_map(more: Value) -> Value {
-    let mut data = json!({"image": "IMAGE", "namespace": "ops", "namespaces": "a,b"});
+    let mut data =
+        json!({"image": "IMAGE", "namespace": "ops", "namespaces": "a,b", "grant": GRANTS});
     (data.as_object_mut().unwrap()).extend(more.as_object().unwrap().clone());
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "nsmux"}, "data": data})
 }
@@ -43,7 +45,7 @@ async fn applied(function_config: Value) -> Vec<Value> {
 
 async fn inject(flags: &str) -> Output {
     let input: String = vendor().iter().map(Value::to_string).collect();
-    nsmux(&format!("inject {FLAGS} {flags}"), input).await
+    nsmux(&format!("inject {FLAGS} --grant {GRANTS} {flags}"), input).await
 }
 
 fn objects(yaml: &str) -> Vec<Value> {
@@ -62,7 +64,7 @@ async fn the_keys_of_a_config_map_or_of_a_spec_act_as_the_flags_of_inject() {
     assert_eq!(applied(config_map(data)).await, expected);
     let spec = json!({
         "image": "IMAGE", "namespace": "ops", "namespaces": ["a", "b"], "stand-ins": true, "strict": false,
-        "confine": true, "port": 9000, "serve-arg": ["--order=strict", "--reads=cached"],
+        "grant": GRANTS, "confine": true, "port": 9000, "serve-arg": ["--order=strict", "--reads=cached"],
     });
     let own_kind = json!({"apiVersion": "example.com/v1", "kind": "Nsmux", "spec": spec});
     assert_eq!(applied(own_kind).await, expected);
@@ -94,7 +96,7 @@ async fn the_parts_are_what_admin_output_separates() {
 }
 
 #[tokio::test]
-async fn the_results_are_the_report_and_warn_of_dropped_rights() {
+async fn the_results_are_the_report_and_warn_of_what_is_granted_or_withheld() {
     let (output, list) = krm(config_map(json!({})), &vendor()).await;
     let results = &list["results"].as_array().unwrap()[1..];
     let messages = Vec::from_iter(
@@ -104,9 +106,10 @@ async fn the_results_are_the_report_and_warn_of_dropped_rights() {
     );
     assert_eq!(output.stderr, format!("nsmux: {}\n", messages.join("\n\n")));
     for (start, severity) in [
-        ("You apply", "info"),
-        ("Will not work", "warning"),
-        ("To leave the rest", "info"),
+        ("operator in ops gives", "info"),
+        ("Grants:", "warning"),
+        ("Withheld", "warning"),
+        ("Some of this needs", "info"),
     ] {
         let at = messages
             .iter()
@@ -156,7 +159,7 @@ async fn a_mistake_is_an_error_result_and_leaves_the_items_as_they_came() {
             "build once with part: admin",
         ),
         (json!({"strict": "maybe"}), "strict takes true or false"),
-        (json!({"strict": "true"}), "rules are dropped"),
+        (json!({"strict": "true"}), "something is withheld"),
         (json!({"namespaces": " \n"}), "namespaces has no value"),
         (json!({"namespaces": null}), "namespaces has no value"),
         (json!({"namespaces": 7}), "put it in quotes"),

@@ -1,5 +1,6 @@
-//! `inject`, `krm`, `rbac`, `check`, `status`, `completions` and the examples in deploy/.
+//! `inject`, `audit`, `krm`, `rbac`, `check`, `status`, `completions` and the examples in deploy/.
 
+mod audit;
 mod check;
 mod commands;
 mod deploy;
@@ -9,9 +10,12 @@ mod isolation;
 mod krm;
 mod status;
 mod tenant;
+mod upgrades;
+mod yaml;
 
 use commands::{
-    as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, read, repository, serve_as_sidecar,
+    as_kubectl_reads, assert_fails_saying, kubectl_on, nsmux, printed_command, read, repository,
+    serve_as_sidecar, unwrapped,
 };
 
 /// The table with single spaces between its cells.

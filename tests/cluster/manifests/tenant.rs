@@ -1,10 +1,10 @@
 //! A tenant who holds the built-in `admin` role, and an administrator who applies their file.
 
-use std::fs;
+use std::{env, fs, process::Command};
 
 use serde_json::Value;
 
-use super::commands::{kubectl_on, nsmux};
+use super::commands::{kubectl_on, nsmux, printed_command};
 use crate::support::*;
 
 pub struct Tenant {
@@ -39,12 +39,11 @@ impl Tenant {
         manifests.replace("NAME", name).replace("HOME", &self.home)
     }
 
-    pub async fn inject(&self, manifests: &str, set: &[String]) -> Files {
+    pub async fn inject(&self, manifests: &str, options: &str) -> Files {
         let file = scratch().join("admin.yaml");
         let inject = format!(
-            "inject --image nsmux:test -n {} --namespaces {} --admin-output {} --admin-roles --stand-ins {}",
+            "inject --image nsmux:test -n {} --admin-output {} {options} {}",
             self.home,
-            set.join(","),
             file.display(),
             if has_policies(&self.cluster) {
                 ""
@@ -58,27 +57,33 @@ impl Tenant {
         }
     }
 
-    /// Runs the command that the administrator's file ends its report with.
+    /// The option that gives the whole set.
+    pub fn whole_set(&self) -> String {
+        format!("--namespaces={}", self.set.join(","))
+    }
+
+    /// Runs the command for applying that heads the administrator's file.
     pub async fn approve(&self, files: &Files) -> Output {
-        let mut lines = files.for_admin.lines();
-        let command = lines
-            .find_map(|line| line.strip_prefix("#   kubectl "))
-            .unwrap();
-        let mut last = None;
-        for step in command.split(" && kubectl ") {
-            let args = step.split(' ').map(|word| word.trim_matches('\''));
-            let output = run(&mut kubectl(self.cluster.admin_kubeconfig(), args)).await;
-            if !output.status.success() {
-                return output;
-            }
-            last = Some(output);
-        }
-        last.unwrap()
+        let command = printed_command(&files.for_admin, "An administrator runs");
+        self.as_administrator(&command).await
+    }
+
+    pub async fn as_administrator(&self, line: &str) -> Output {
+        let programs = [Nsmux::binary(), &self.cluster.assets().kubectl];
+        let path = env::join_paths(programs.map(|program| program.parent().unwrap()));
+        let mut shell = Command::new("/bin/sh");
+        shell
+            .env_clear()
+            .env("PATH", path.unwrap())
+            .env("HOME", scratch());
+        shell.env("KUBECONFIG", self.cluster.admin_kubeconfig());
+        run(shell.args(["-ec", line])).await
     }
 
     /// Returns the operator's account, once its Roles are in effect.
-    pub async fn install(&self, manifests: &str) -> (Account, Files) {
-        let files = self.inject(manifests, &self.set).await;
+    pub async fn install(&self, manifests: &str, options: &str) -> (Account, Files) {
+        let options = format!("{} {options}", self.whole_set());
+        let files = self.inject(manifests, &options).await;
         self.approve(&files).await.ok();
         kubectl_on(&self.user.kubeconfig(), "apply", &files.for_user)
             .await
@@ -95,6 +100,17 @@ impl Tenant {
         let check = format!("check --kubeconfig {} {options} -", kubeconfig.display());
         nsmux(&check, manifests).await
     }
+}
+
+/// What the webhook operator of this name cannot run without.
+pub fn grants_for(name: &str, cluster: &Cluster) -> String {
+    let mut grants = format!(
+        "--grant conversion/widgets.{name}.example.com,apiservice/v1.api.{name}.example.com"
+    );
+    if !has_policies(cluster) {
+        grants += ",unguarded:mutatingwebhookconfigurations,unguarded:customresourcedefinitions,unguarded:apiservices";
+    }
+    grants
 }
 
 pub fn has_policies(cluster: &Cluster) -> bool {

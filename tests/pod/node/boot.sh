@@ -42,6 +42,9 @@ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=k
   -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE \
   -addext subjectAltName=IP:192.0.2.1,DNS:api.dns.test,DNS:api.hosts.test \
   -keyout server.key -out server.crt 2>/dev/null
+# The API server presents this to the servers behind APIServices.
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=front-proxy \
+  -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -keyout front.key -out front.crt 2>/dev/null
 openssl ecparam -name prime256v1 -genkey -noout -out accounts.key
 
 for entry in admin:system:masters deployer:deployers; do
@@ -77,6 +80,10 @@ start kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
   --token-auth-file=tokens.csv --authorization-mode=RBAC \
   --service-account-issuer=https://192.0.2.1 \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
+  --requestheader-client-ca-file=ca.crt --requestheader-allowed-names=front-proxy \
+  --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
+  --requestheader-extra-headers-prefix=X-Remote-Extra- \
+  --proxy-client-cert-file=front.crt --proxy-client-key-file=front.key \
   --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing
 
 await ctr version

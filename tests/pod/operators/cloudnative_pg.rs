@@ -33,15 +33,20 @@ async fn add_volume(operator: &Operator, namespace: &str) {
 
 #[tokio::test]
 async fn cloudnative_pg_runs_postgres_and_its_webhooks_judge_only_the_set() {
-    let operator = Operator::new("cloudnative-pg").await.with_set_from_a_file();
+    let operator = Operator::new("cloudnative-pg").await;
     let tenant = &operator.tenant;
     tenant
         .node
         .import(&built("postgres").await.join("image.tar"))
         .await;
-    let manifests = operator.manifests("releases/cnpg-1.30.2.yaml", "cnpg-system");
+    let manifests = operator.manifests("releases/cnpg-1.30.2.yaml");
     let image = "ghcr.io/cloudnative-pg/cloudnative-pg:1.30.2";
-    operator.install(&manifests, image).await;
+    let options = [
+        "--empty nodes",
+        "--grant read:podmonitors.monitoring.coreos.com",
+        "--grant read:volumesnapshots.snapshot.storage.k8s.io",
+    ];
+    operator.install(&manifests, image, &options).await;
 
     let [outside, a, b] = operator.namespaces();
     // Only the validating webhook knows that this parameter is fixed.

@@ -3,24 +3,30 @@
 //! Each does its job in the two namespaces of the set, and leaves a third alone. The node has no
 //! route out, so no operator can reach a cloud or report home.
 
+mod argo_workflows;
 mod cloudnative_pg;
+mod keda;
 mod others;
 mod prometheus;
+mod tekton;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
 use crate::{
+    commands::{printed_command, unwrapped},
     node::{IMAGE, finish, script},
-    support::{Nsmux, Process, assets, run, scratch, unique},
+    support::{Nsmux, Output, Process, assets, items, run, scratch, unique},
     tenant::{Tenant, namespaces_for},
 };
 
 /// These programs are built without optimizing, and several start at once.
 const PATIENCE: Duration = Duration::from_secs(300);
-
-const SET_FILE: &str = "namespaces.txt";
 
 /// Builds it if need be, and gives its folder.
 async fn built(name: &'static str) -> PathBuf {
@@ -56,11 +62,12 @@ impl Operator {
         }
     }
 
-    fn with_set_from_a_file(mut self) -> Self {
-        let file = scratch().join(SET_FILE);
-        fs::write(&file, self.tenant.set.join(",")).unwrap();
-        self.set = format!("--namespaces-file={}", file.display());
-        self
+    /// Puts further programs of the vendor's on the node.
+    async fn import(&self, names: &[&'static str]) {
+        for name in names {
+            let image = built(name).await.join("image.tar");
+            self.tenant.node.import(&image).await;
+        }
     }
 
     /// Takes the second namespace out of the set, and waits until every kind has emptied there.
@@ -69,9 +76,9 @@ impl Operator {
         let mut config_maps = tenant.get("configmaps").await;
         let mut config_maps = config_maps["items"].as_array_mut().unwrap().iter_mut();
         let files = config_maps
-            .find(|one| one["data"][SET_FILE].is_string())
+            .find(|one| one["data"]["namespaces"].is_string())
             .unwrap();
-        files["data"][SET_FILE] = json!(tenant.set[0]);
+        files["data"]["namespaces"] = json!(tenant.set[0]);
         tenant.apply("deployer", &files.to_string()).await.ok();
         // Otherwise the kubelet takes up to a minute to notice.
         let pod = &tenant.ready_pod().await;
@@ -81,12 +88,17 @@ impl Operator {
                 .kubectl(&["annotate", "pod", pod, "--overwrite", &touch])
                 .await
                 .ok();
-            let status = ["exec", pod, "-c=nsmux", "--", "/nsmux", "status", "-o=json"];
-            let status: Value = serde_json::from_str(&tenant.kubectl(&status).await.ok()).unwrap();
-            let feeds = status["feeds"].as_array().unwrap();
-            feeds.iter().all(|feed| feed["namespaces"] == 1)
+            self.has_namespaces(pod, 2).await
         })
         .await;
+    }
+
+    /// Whether a pod's sidecar watches each namespaced kind in so many namespaces.
+    async fn has_namespaces(&self, pod: &str, count: usize) -> bool {
+        let status = ["exec", pod, "-c=nsmux", "--", "/nsmux", "status", "-o=json"];
+        let status: Value = serde_json::from_str(&self.tenant.kubectl(&status).await.ok()).unwrap();
+        let feeds = status["feeds"].as_array().unwrap().iter();
+        feeds.map(|feed| feed["namespaces"].as_u64()).max() == Some(Some(count as u64))
     }
 
     /// A line for each object, which changes with any write to it.
@@ -98,46 +110,116 @@ impl Operator {
             .ok()
     }
 
-    /// A file of the vendor's, moved from the vendor's namespace to the tenant's.
-    fn manifests(&self, file: &str, namespace: &str) -> String {
-        let text = fs::read_to_string(self.module.join(file)).unwrap();
-        let home = &self.tenant.home;
-        text.replace(
-            &format!("namespace: {namespace}\n"),
-            &format!("namespace: {home}\n"),
-        )
+    fn manifests(&self, file: &str) -> String {
+        fs::read_to_string(self.module.join(file)).unwrap()
     }
 
-    /// Only the image differs from the vendor's, since the node has no registry.
-    fn with_local_image(&self, manifests: &str, vendors_image: &str) -> String {
-        assert!(manifests.contains(vendors_image), "no {vendors_image}");
-        manifests
-            .replace(vendors_image, &format!("localhost/{}:test", self.name))
-            .replace("imagePullPolicy: Always", "imagePullPolicy: Never")
-    }
-
-    /// One `inject`, one file for the administrator, one `kubectl apply`.
-    async fn install(&self, manifests: &str, vendors_image: &str) {
-        let manifests = self.with_local_image(manifests, vendors_image);
-        let home = &self.tenant.home;
-        let for_admin = scratch().join("admin.yaml");
-        let mut inject = Nsmux::command();
-        inject
-            .args(["inject", "--image", IMAGE, "--namespace", home])
-            .arg(&self.set)
-            .args(["--admin-roles", "--stand-ins", "--admin-output"]);
-        let inject = Process::spawn_with_input(inject.arg(&for_admin), manifests);
-        let output = inject.output().await;
-        eprintln!("{}", output.stderr);
-        let for_tenant = output.ok();
-        let apply = ["apply", "--server-side", "-f", for_admin.to_str().unwrap()];
-        run(&mut self.tenant.node.kubectl("admin", &apply))
+    async fn kustomized(&self, folder: &str) -> String {
+        let folder = self.module.join(folder);
+        let kustomize = ["kustomize", folder.to_str().unwrap()];
+        run(&mut self.tenant.node.kubectl("admin", &kustomize))
             .await
-            .ok();
-        self.crds_are_served().await;
-        self.tenant.apply("deployer", &for_tenant).await.ok();
-        self.wait_for(home, "deployments", "/items/0/status/readyReplicas", 1)
+            .ok()
+    }
+
+    /// Installs a vendor's only Deployment.
+    async fn install(&self, manifests: &str, vendors_image: &str, options: &[&str]) {
+        let manifests = with_local_image(manifests, vendors_image, self.name);
+        self.install_all(&manifests, options).await;
+        let ready = "/items/0/status/readyReplicas";
+        self.wait_for(&self.tenant.home, "deployments", ready, 1)
             .await;
+    }
+
+    /// One `inject`, the command that it prints for the administrator, one `kubectl apply`. Each
+    /// option must be one that `inject` asks for. Returns the folder that has both files.
+    async fn install_all(&self, manifests: &str, options: &[&str]) -> PathBuf {
+        self.inject_and_apply(manifests, Vec::new(), options).await
+    }
+
+    async fn upgrade(&self, manifests: &str, option: &str) -> PathBuf {
+        self.inject_and_apply(manifests, vec![option], &[option])
+            .await
+    }
+
+    async fn inject_and_apply<'a>(
+        &self,
+        manifests: &str,
+        mut given: Vec<&'a str>,
+        options: &[&'a str],
+    ) -> PathBuf {
+        let folder = scratch();
+        let for_tenant = loop {
+            let mut inject = Nsmux::command();
+            inject.args([
+                "inject",
+                "--image",
+                IMAGE,
+                "--namespace",
+                &self.tenant.home,
+                &self.set,
+            ]);
+            inject.arg("--admin-output=admin.yaml").current_dir(&folder);
+            inject.args(given.iter().flat_map(|option| option.split(' ')));
+            let output = Process::spawn_with_input(&mut inject, manifests)
+                .output()
+                .await;
+            eprintln!("{}", output.stderr);
+            if output.status.success() {
+                break output.stdout;
+            }
+            let said = unwrapped(&output.stderr);
+            let is_asked_for = |option: &&&str| said.contains(option.split('=').next().unwrap());
+            let more = Vec::from_iter(
+                options
+                    .iter()
+                    .filter(is_asked_for)
+                    .filter(|it| !given.contains(it)),
+            );
+            assert!(!more.is_empty(), "{said}");
+            given.extend(more);
+        };
+        assert_eq!(
+            given.len(),
+            options.len(),
+            "inject asked only for {given:?}"
+        );
+        fs::write(folder.join("install.yaml"), for_tenant).unwrap();
+        self.run_printed(&folder, "An administrator runs").await;
+        self.crds_are_served().await;
+        self.shell("deployer", &folder, "kubectl apply -f install.yaml")
+            .await;
+        folder
+    }
+
+    /// Runs a command from the top of the administrator's file.
+    async fn run_printed(&self, folder: &Path, heading: &str) {
+        let for_admin = fs::read_to_string(folder.join("admin.yaml")).unwrap();
+        self.shell("admin", folder, &printed_command(&for_admin, heading))
+            .await;
+    }
+
+    async fn shell(&self, user: &str, folder: &Path, line: &str) {
+        let process = Process::spawn(self.tenant.node.shell(user, line).current_dir(folder));
+        patiently(line, async || !process.is_running()).await;
+        process.output().await.ok();
+    }
+
+    async fn is_ready(&self, deployment: &str) {
+        let deployment = format!("deployment/{deployment}");
+        self.wait_for(&self.tenant.home, &deployment, "/status/readyReplicas", 1)
+            .await;
+    }
+
+    /// As the tenant, whom the administrator's file has given the install's kinds.
+    async fn apply_as_tenant(&self, namespace: &str, mut object: Value) -> Output {
+        object["metadata"]["namespace"] = json!(namespace);
+        let user = if namespace == self.tenant.outside {
+            "admin"
+        } else {
+            "deployer"
+        };
+        self.tenant.apply(user, &object.to_string()).await
     }
 
     /// Operators look for their kinds only once, and a busy API server is slow to serve them.
@@ -189,8 +271,23 @@ impl Operator {
 
     /// An operator that works only after crashing does not work.
     async fn assert_never_restarted(&self) {
+        self.assert_pod_never_restarted("").await;
+    }
+
+    /// The pod whose name begins so.
+    async fn pod_of(&self, deployment: &str) -> Value {
         let pods = self.get(&self.tenant.home, "pods").await;
-        let status = &pods["items"][0]["status"];
+        let is_its = |pod: &&Value| {
+            pod["metadata"]["name"]
+                .as_str()
+                .unwrap()
+                .starts_with(deployment)
+        };
+        items(&pods).iter().find(is_its).unwrap().clone()
+    }
+
+    async fn assert_pod_never_restarted(&self, deployment: &str) {
+        let status = &self.pod_of(deployment).await["status"];
         for containers in ["initContainerStatuses", "containerStatuses"] {
             assert_eq!(status[containers][0]["restartCount"], 0, "{status:#}");
         }
@@ -211,6 +308,14 @@ impl Drop for Operator {
             kubectl(&["delete", "deployments", "--all", "--wait=false"]);
         }
     }
+}
+
+/// Only the image differs from the vendor's, since the node has no registry.
+fn with_local_image(manifests: &str, vendors_image: &str, name: &str) -> String {
+    assert!(manifests.contains(vendors_image), "no {vendors_image}");
+    manifests
+        .replace(vendors_image, &format!("localhost/{name}:test"))
+        .replace("imagePullPolicy: Always", "imagePullPolicy: Never")
 }
 
 async fn patiently(what: &str, mut probe: impl AsyncFnMut() -> bool) {

@@ -53,9 +53,9 @@ impl Operator {
 #[ignore = "builds an operator that CI does not"]
 async fn reloader_restarts_a_deployment_when_its_config_map_changes() {
     let operator = Operator::new("reloader").await;
-    let manifests = operator.manifests("deployments/kubernetes/reloader.yaml", "default");
+    let manifests = operator.manifests("deployments/kubernetes/reloader.yaml");
     operator
-        .install(&manifests, "ghcr.io/stakater/reloader:v1.4.25")
+        .install(&manifests, "ghcr.io/stakater/reloader:v1.4.25", &[])
         .await;
 
     let [outside, a, b] = operator.namespaces();
@@ -92,7 +92,9 @@ async fn sealed_secrets_unseals_what_kubeseal_sealed() {
     let operator = Operator::new("sealed-secrets").await;
     let image = ["--set=image.registry=vendor,image.repository=controller,image.tag=x"];
     let manifests = operator.render("helm/sealed-secrets", &image).await;
-    operator.install(&manifests, "vendor/controller:x").await;
+    operator
+        .install(&manifests, "vendor/controller:x", &[])
+        .await;
 
     let keys = operator.get(&operator.tenant.home, "secrets").await;
     let pem = BASE64_STANDARD.decode(keys["items"][0]["data"]["tls.crt"].as_str().unwrap());
@@ -127,10 +129,14 @@ async fn sealed_secrets_unseals_what_kubeseal_sealed() {
 #[tokio::test]
 #[ignore = "builds an operator that CI does not"]
 async fn argo_rollouts_takes_a_canary_through_its_steps() {
-    let operator = Operator::new("argo-rollouts").await.with_set_from_a_file();
-    let manifests = operator.manifests("manifests/install.yaml", "argo-rollouts");
+    let operator = Operator::new("argo-rollouts").await;
+    let manifests = operator.manifests("manifests/install.yaml");
     operator
-        .install(&manifests, "quay.io/argoproj/argo-rollouts:latest")
+        .install(
+            &manifests,
+            "quay.io/argoproj/argo-rollouts:latest",
+            &["--assume-optional"],
+        )
         .await;
 
     let [outside, a, b] = operator.namespaces();
@@ -184,7 +190,7 @@ async fn external_dns_makes_and_removes_the_records_of_services() {
         "--set=interval=2s,txtOwnerId=test,extraArgs={--inmemory-zone=example.test}",
     ];
     let manifests = operator.render("charts/external-dns", &values).await;
-    operator.install(&manifests, "vendor/dns:x").await;
+    operator.install(&manifests, "vendor/dns:x", &[]).await;
 
     let [outside, a, b] = operator.namespaces();
     for namespace in [outside, a, b] {

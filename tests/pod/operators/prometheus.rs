@@ -28,7 +28,7 @@ async fn installed_by_the_guide() -> Operator {
     let folder = scratch();
     fs::write(
         folder.join("bundle.yaml"),
-        operator.with_local_image(&bundle, image),
+        with_local_image(&bundle, image, operator.name),
     )
     .unwrap();
     for step in page::steps("docs/operators.md", "") {

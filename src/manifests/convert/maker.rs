@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 
-use super::{GROUP, Grantee, object, role_ref};
-use crate::manifests::document::{Document, Mapping};
+use crate::manifests::{
+    document::{Document, Mapping},
+    hooks,
+    rbac::{self, GROUP, Grantee, Rights, Target, object, role_ref},
+};
 
 /// Kind, namespace and name.
 type NameKey = (String, String, String);
@@ -19,18 +21,21 @@ fn name_key(kind: &str, namespace: Option<&str>, name: &str) -> NameKey {
     )
 }
 
-/// A ClusterRole of the input, and a binding of it to some grantees.
+/// A binding of the input, for some of its subjects.
 #[derive(Clone, Copy)]
 pub struct Grant<'a> {
-    pub role: &'a Document,
+    /// None if the input lacks it.
+    pub role: Option<&'a Document>,
     pub binding: &'a Document,
     pub grantees: &'a [Grantee],
+    /// For the names of what is made.
+    pub suffix: &'a str,
 }
 
 pub struct Maker {
     taken: BTreeSet<NameKey>,
-    /// The roles made so far under each wanted name, with the name that each got.
-    roles: BTreeMap<NameKey, Vec<(Vec<PolicyRule>, String)>>,
+    /// The roles made so far under each wanted name: their rules and timing, and the name that each got.
+    roles: BTreeMap<NameKey, Vec<(Value, String)>>,
     pub made: Vec<Document>,
 }
 
@@ -52,38 +57,52 @@ impl Maker {
 
     /// A role, unless it was made before, and then its binding. Someone who is not an
     /// administrator may only bind a role that exists.
-    pub fn grant(&mut self, grant: Grant, namespace: &str, suffix: &str, rules: &[PolicyRule]) {
-        let wanted = format!("{}{suffix}", grant.role.name());
-        let key = name_key("Role", Some(namespace), &wanted);
-        let mut namesakes = self.roles.get(&key).into_iter().flatten();
-        let name = match namesakes.find(|(known, _)| known == rules) {
-            Some((_, name)) => name.clone(),
+    pub fn grant(&mut self, grant: Grant, namespace: &str, rights: &Rights) {
+        let [kind, name] = rbac::reference(grant.binding);
+        let is_absent = |target: &Target| matches!(target, Target::AbsentRole { .. });
+        let mut wanted = suffixed(grant.binding, grant.suffix);
+        let role_ref = match grant.role {
+            Some(role) => role_ref("Role", &self.role(role, namespace, grant.suffix, rights)),
+            None if kind == "Role" || rights.iter().any(|it| is_absent(&it.target)) => {
+                role_ref(kind, name)
+            }
+            // This is for `cluster-admin`. A binding of the vendor's name may exist with that
+            // role, and no update can change its roleRef.
             None => {
-                let role = self.derive(grant.role, "Role", namespace, &wanted);
-                let name = role.name().to_owned();
-                let namesakes = self.roles.entry(key).or_default();
-                namesakes.push((rules.to_vec(), name.clone()));
-                self.made.push(role.with("rules", json!(rules)));
-                name
+                wanted += "-nsmux";
+                role_ref(
+                    "Role",
+                    &self.role(grant.binding, namespace, grant.suffix, rights),
+                )
             }
         };
-        let target = role_ref("Role", &name);
-        self.bind(grant.binding, namespace, suffix, target, grant.grantees);
+        let subjects: Vec<_> = grant.grantees.iter().map(Grantee::subject).collect();
+        let binding = self.derive(grant.binding, "RoleBinding", namespace, &wanted);
+        let binding = binding.with("roleRef", role_ref);
+        self.made.push(binding.with("subjects", json!(subjects)));
     }
 
-    pub fn bind(
+    /// Returns its name. A hook's role is deleted again, so it shares none with a lasting one.
+    fn role(
         &mut self,
         original: &Document,
         namespace: &str,
         suffix: &str,
-        role_ref: Value,
-        grantees: &[Grantee],
-    ) {
-        let subjects: Vec<_> = grantees.iter().map(Grantee::subject).collect();
-        let wanted = format!("{}{suffix}", original.name());
-        let binding = self.derive(original, "RoleBinding", namespace, &wanted);
-        let binding = binding.with("roleRef", role_ref);
-        self.made.push(binding.with("subjects", json!(subjects)));
+        rights: &Rights,
+    ) -> String {
+        let wanted = suffixed(original, suffix);
+        let key = name_key("Role", Some(namespace), &wanted);
+        let rules = json!(rights.rules());
+        let contents = json!([rules, hooks::alongside(original)]);
+        let mut namesakes = self.roles.get(&key).into_iter().flatten();
+        if let Some((_, name)) = namesakes.find(|(known, _)| *known == contents) {
+            return name.clone();
+        }
+        let role = self.derive(original, "Role", namespace, &wanted);
+        let name = role.name().to_owned();
+        (self.roles.entry(key).or_default()).push((contents, name.clone()));
+        self.made.push(role.with("rules", rules));
+        name
     }
 
     /// A new object with the labels and annotations of another, and a name that is free. Charts
@@ -114,6 +133,11 @@ impl Maker {
         }
         object(kind, metadata.into())
     }
+}
+
+fn suffixed(original: &Document, suffix: &str) -> String {
+    let name = original.name();
+    format!("{}{suffix}", name.strip_suffix(suffix).unwrap_or(name))
 }
 
 fn describes_the_original(key: &str) -> bool {
