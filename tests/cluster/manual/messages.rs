@@ -17,6 +17,8 @@ async fn refusals(cluster: &Cluster) -> Vec<String> {
     for (flags, path) in [
         (format!("--namespaces={a},b"), PODS.all()),
         ("--namespaces=b --on-forbidden=skip".into(), PODS.all()),
+        ("--order=arrival".into(), PODS.all()),
+        (format!("--namespaces={a}"), "/api/v1/nodes".into()),
         (format!("--namespaces={a} --confine"), PODS.within("b")),
         (format!("--namespaces={a} --max-cache-bytes=1"), PODS.all()),
         (
@@ -86,8 +88,7 @@ async fn after_a_leave(cluster: &Cluster) -> String {
     let (account, [a, b]) = cluster.tenant(["a", "b"], &[CONFIGMAPS]).await;
     let file = scratch().join("namespaces");
     fs::write(&file, format!("{a},{b}")).unwrap();
-    let nsmux =
-        Nsmux::builder(account.kubeconfig()).args(["--on-leave=read-only", "--namespaces-file"]);
+    let nsmux = Nsmux::builder(account.kubeconfig()).args(["--namespaces-file"]);
     let nsmux = nsmux.args([&file]).start().await;
     fs::write(&file, a).unwrap();
     eventually("the leave", async || {
@@ -133,6 +134,8 @@ async fn while_installing(cluster: &Cluster) -> Vec<String> {
     for input in [homeless, &injected, ""] {
         said.push(inject("--namespaces=b", input).await.stderr);
     }
+    let split = "--namespace=ops --namespaces=b --part=all";
+    said.push(inject(split, homeless).await.stderr);
     let (account, [a]) = cluster.tenant(["a"], &[ROLES]).await;
     let role = json!({"metadata": {"name": "more"}, "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]});
     account.grant(&[&a], &[ROLES], ALL).await;
@@ -170,15 +173,8 @@ async fn troubleshooting_quotes_the_real_messages() {
     .concat();
 
     let page = include_str!("../../../docs/troubleshooting.md");
-    let tables = page
-        .split("\n| Message |")
-        .skip(1)
-        .map(|rest| rest.split("\n\n").next().unwrap());
-    let rows = tables
-        .flat_map(str::lines)
-        .filter(|row| row.starts_with("| `"));
-    let messages =
-        Vec::from_iter(rows.flat_map(|row| code_spans(row.split(" | ").next().unwrap())));
+    let headings = page.lines().filter(|line| line.starts_with("### "));
+    let messages = Vec::from_iter(headings.flat_map(code_spans));
     let unheard = Vec::from_iter(
         messages
             .iter()
