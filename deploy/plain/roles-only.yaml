@@ -9,11 +9,57 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: operator
+  namespace: operators
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r0c2ccde500
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - create
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: operator
+  namespace: operators
+  labels:
+    nsmux/home: operators
+    nsmux/install: operator
+    nsmux/revision: r0c2ccde500
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: operator
+subjects:
+- kind: ServiceAccount
+  name: operator
+  namespace: operators
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: operator
   namespace: team-a
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r8517a7dc1a
+    nsmux/revision: r0c2ccde500
 rules:
 - apiGroups:
   - ""
@@ -41,7 +87,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r8517a7dc1a
+    nsmux/revision: r0c2ccde500
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -59,7 +105,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r8517a7dc1a
+    nsmux/revision: r0c2ccde500
 rules:
 - apiGroups:
   - ""
@@ -87,7 +133,7 @@ metadata:
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r8517a7dc1a
+    nsmux/revision: r0c2ccde500
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -97,51 +143,19 @@ subjects:
   name: operator
   namespace: operators
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
+apiVersion: v1
+kind: ConfigMap
 metadata:
-  name: operator
+  name: operator-nsmux
   namespace: operators
   labels:
     nsmux/home: operators
     nsmux/install: operator
-    nsmux/revision: r8517a7dc1a
-rules:
-- apiGroups:
-  - ""
-  resources:
-  - configmaps
-  - pods
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - coordination.k8s.io
-  resources:
-  - leases
-  verbs:
-  - get
-  - create
-  - update
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: operator
-  namespace: operators
-  labels:
-    nsmux/home: operators
-    nsmux/install: operator
-    nsmux/revision: r8517a7dc1a
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: operator
-subjects:
-- kind: ServiceAccount
-  name: operator
-  namespace: operators
+    nsmux/revision: kept
+data:
+  namespaces: |
+    team-a
+    team-b
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -157,7 +171,7 @@ spec:
       labels:
         app: operator
       annotations:
-        nsmux/options: --namespaces=team-a,team-b
+        nsmux/options: --namespaces-file=/etc/nsmux/namespaces
     spec:
       serviceAccountName: operator
       securityContext:
@@ -167,6 +181,10 @@ spec:
       containers:
       - name: manager
         image: registry.example/operator:1.0.0
+        resources:
+          requests:
+            cpu: 100m
+            memory: 64Mi
         securityContext:
           allowPrivilegeEscalation: false
           capabilities:
@@ -217,6 +235,9 @@ spec:
               - path: namespace
                 fieldRef:
                   fieldPath: metadata.namespace
+      - name: nsmux-config
+        configMap:
+          name: operator-nsmux
       initContainers:
       - name: nsmux
         image: registry.example/nsmux:0.2.0
@@ -227,9 +248,11 @@ spec:
         - --listen=127.0.0.1:8001
         - --admin-listen=[::]:8002
         - --state-dir=/var/run/nsmux
-        - --namespaces=team-a,team-b
+        - --namespaces-file=/etc/nsmux/namespaces
         - --on-leave=read-only
         - --reviews=all-verbs
+        - --granted-only
+        - --include-namespaces=operators
         env:
         - name: NSMUX_ADMIN_URL
           value: http://127.0.0.1:8002
@@ -264,4 +287,7 @@ spec:
           mountPath: /var/run/nsmux/private
         - name: nsmux-token
           mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+          readOnly: true
+        - name: nsmux-config
+          mountPath: /etc/nsmux
           readOnly: true

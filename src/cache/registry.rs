@@ -1,7 +1,7 @@
 //! Finds the state behind a request, and tells it of writes, set changes and the passing of time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     merge::{Outcome, Write, WriteId},
-    object::{Key, Namespace, Source},
+    object::{Key, Source},
     upstream::{Discovery, Upstream},
     wire::{Resource, Status},
 };
@@ -177,21 +177,6 @@ impl Cache {
 
     pub fn report(&self) -> Report {
         Report::gather(&self.context, &self.resources())
-    }
-
-    /// The resource and the name of each such object in the namespace that the set's feeds hold.
-    #[expect(dead_code, reason = "the status does not show them yet")]
-    pub fn objects_with_finalizers(
-        &self,
-        set: &str,
-        namespace: &Namespace,
-    ) -> Vec<(String, String)> {
-        let (caches, source) = (self.resources(), Source::Namespace(namespace.clone()));
-        let of_set = caches.iter().filter(|cache| cache.set == set);
-        let found: BTreeSet<_> = of_set
-            .flat_map(|cache| cache.objects_with_finalizers(&source))
-            .collect();
-        found.into_iter().collect()
     }
 
     fn resources(&self) -> Vec<Arc<ResourceCache>> {

@@ -13,7 +13,7 @@ use super::{
 };
 
 /// The most lines that a list takes without `--verbose`.
-const SHORT_LIST: usize = 5;
+const SHORT_LIST: usize = 4;
 
 pub struct Report {
     /// As in "operator in ops".

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    cluster::{Change, Cluster, Id, Revision, SPACES, Set},
+    cluster::{Change, Cluster, Id, Revision, SPACES, Selector, Set},
     excuses::{follows_doubtful_list, names_doubtful_list, was_disorderly},
     holdings::{History, bit, state_of, was_true},
     record::{End, Exchange, Item, Promise, Record, Start, Time, WRITE_WAIT, micros},
@@ -163,6 +163,8 @@ pub fn order(history: &History, index: usize, exchange: &Exchange) -> Verdict {
 /// Promise 4.
 pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdict {
     let changes = history.truth.changes(exchange.query.selector);
+    // In a shared feed, a change can share its revision with one that the watch does not select.
+    let all = history.truth.changes(Selector::Everything);
     let before = &history.holdings[index][0];
     let mut sent = 0;
     for (at, change) in exchange.changes() {
@@ -184,7 +186,7 @@ pub fn no_repeats(history: &History, index: usize, exchange: &Exchange) -> Verdi
                 let listed = before.listed & bit != 0 && change.rv <= point.rv;
                 let repeat = listed || before.received & bit != 0;
                 let excused = || {
-                    was_disorderly(changes, history.record, exchange, change, at)
+                    was_disorderly(all, history.record, exchange, change, at)
                         || history.excuse(
                             "a repeat follows a doubtful list",
                             follows_doubtful_list(history, exchange),

@@ -157,18 +157,11 @@ pub fn count_error(kind: &str) {
     METRICS.upstream_errors.with_label_values(&[kind]).inc();
 }
 
-/// Names as many sources as a header has room for. `None` if there are none.
-pub fn name_some(mut sources: impl Iterator<Item = Source>) -> Option<String> {
+/// Names as many as a header has room for. `None` if there are none.
+pub fn name_some(mut all: impl Iterator<Item = impl ToString>) -> Option<String> {
     const NAMED: usize = 10;
-    let name = |source: Source| {
-        if source.is_all() {
-            "all namespaces".into()
-        } else {
-            source.to_string()
-        }
-    };
-    let names: Vec<_> = sources.by_ref().take(NAMED).map(name).collect();
-    match sources.count() {
+    let names: Vec<_> = all.by_ref().take(NAMED).map(|it| it.to_string()).collect();
+    match all.count() {
         _ if names.is_empty() => None,
         0 => Some(names.join(", ")),
         more => Some(format!("{} and {more} more", names.join(", "))),

@@ -39,6 +39,9 @@ const THROTTLED_TRIES: usize = 8;
 /// And for how long. The API server asks for up to 32 s.
 const THROTTLED_WAIT: Duration = Duration::from_secs(45);
 
+/// How far a proof may pass a small cache's limit.
+const LEAST_OVERDRAFT: usize = 1 << 20;
+
 /// What a pause can take beyond its Retry-After.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -166,7 +169,8 @@ impl Reader {
         self.read(source, at, limit, most - reserve).await
     }
 
-    /// For a revision or a proof, which a feed needs to go on and nobody keeps.
+    /// For a revision or a proof, which a feed needs to go on and nobody keeps. It may pass the
+    /// limit a little, since the events that fill the cache may be waiting for this very proof.
     pub async fn first_page(
         &self,
         source: &Source,
@@ -177,7 +181,9 @@ impl Reader {
             claim: Claim::Content,
             ..self.clone()
         };
-        urgent.page(source, at, limit).await
+        let most = self.evictor.bytes.most();
+        let ceiling = most.saturating_add((most / 16).max(LEAST_OVERDRAFT));
+        urgent.read(source, at, limit, ceiling).await
     }
 
     /// The same for a caller that needs only names and resourceVersions.

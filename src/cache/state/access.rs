@@ -143,7 +143,7 @@ fn log_skips(set: &str, state: &State, before: &[Source]) {
         let sources = these
             .iter()
             .filter(|source| those.binary_search(source).is_err());
-        name_some(sources.cloned())
+        name_some(sources)
     };
     if let Some(names) = only_in(&after, before) {
         tracing::warn!(set, %resource, "skipping forbidden namespaces: {names}; grant list and watch there to include them");

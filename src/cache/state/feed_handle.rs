@@ -144,6 +144,10 @@ impl RunningFeed {
         tally.released + tally.proofs > 0 || (was_paused && !feed.is_paused())
     }
 
+    pub fn watchers(&self) -> usize {
+        self.handle.watchers.listeners() + self.handle.namespace_watchers.listeners()
+    }
+
     pub fn end(self, set: &str, cause: Gone) {
         let resource = &self.handle.query.reader.spec.resource;
         if cause == Gone::Idle {
@@ -175,7 +179,11 @@ impl RunningFeed {
 
     /// The text of the Warning header that goes with a reply from a store that may be behind.
     pub fn warning(&self) -> Option<String> {
-        let place = name_some(self.troubles.keys().cloned())?;
+        let place = if self.troubles.contains_key(&Source::all()) {
+            "all namespaces".into()
+        } else {
+            name_some(self.troubles.keys())?
+        };
         let resource = &self.handle.query.reader.spec.resource;
         Some(format!(
             "nsmux cannot watch {resource} in {place} at present, so this reply may be stale"

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     context::now, feed_handle::RunningFeed, obstacles::Obstacles, open_queries::Queries,
-    scope::Scope,
+    scope::Scope, stranded::Stranded,
 };
 use crate::{
     cache::source::failure::Failure,
@@ -41,6 +41,8 @@ pub struct State {
     /// When the feed without selectors was last found to be forbidden or too large.
     pub wide_refused: Option<Instant>,
     pub obstacles: Obstacles,
+    /// By namespace.
+    pub stranded: BTreeMap<String, Stranded>,
     skipped: Share,
 }
 
@@ -58,6 +60,7 @@ impl State {
             has_bookmarks: false,
             wide_refused: None,
             obstacles: Obstacles::default(),
+            stranded: BTreeMap::new(),
             skipped: Share::of(&METRICS.skipped_namespaces),
         }
     }
@@ -112,6 +115,7 @@ impl State {
         };
         self.skipped.set(self.skipped_sources().count());
         if members != *self.index.members() {
+            self.note_stranded(&members);
             self.index.set_members(members);
             if self.is_locked_out() {
                 self.index.end_all(Gone::Forbidden);
@@ -158,6 +162,7 @@ impl State {
     /// Drops what has gone unused.
     pub fn sweep(&mut self, idle_timeout: Duration) {
         self.obstacles.sweep();
+        self.sweep_stranded();
         for query in self.queries.iter() {
             query
                 .last_list

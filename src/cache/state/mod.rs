@@ -20,4 +20,5 @@ pub mod scope;
 pub mod served;
 pub mod settings;
 pub mod status;
+mod stranded;
 pub mod thinning;

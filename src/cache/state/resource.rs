@@ -320,13 +320,16 @@ impl Holder for ResourceCache {
                 Limit::CacheBytes => cache.end_feed(id, Gone::CacheFull),
                 _ => cache.end_feed(id, Gone::Idle),
             };
+            let feed = state.index.feed(id)?;
+            // A thin feed serves no list, so a list of its query is no reason to keep it.
+            let is_needed = feed.thinning().is_none() || state.running.get(&id)?.watchers() > 0;
             Some(Holding {
-                usage: if unused.is_zero() {
+                usage: if unused.is_zero() && is_needed {
                     Usage::WatchedFeed
                 } else {
                     Usage::UnusedFeed(unused)
                 },
-                bytes: state.index.feed(id)?.bytes(),
+                bytes: feed.bytes(),
                 evict: Box::new(evict),
             })
         });

@@ -9,6 +9,7 @@ use super::{
     feed_handle::{RunningFeed, Trouble},
     locked::State,
     resource::ResourceCache,
+    stranded,
 };
 use crate::{
     merge::Feed,
@@ -43,7 +44,8 @@ pub struct TroubleReport {
     pub resource: String,
     /// Empty if the trouble is not with one namespace.
     pub namespace: String,
-    /// Of a namespace: `lagging`, `refused`, `skipped` or `holding`. Of requests: `refusing` or `waiting`.
+    /// Of a namespace: `lagging`, `refused`, `skipped`, `holding` or `stranded`.
+    /// Of requests: `refusing` or `waiting`.
     pub state: String,
     pub reason: String,
     pub remedy: String,
@@ -52,25 +54,6 @@ pub struct TroubleReport {
 }
 
 impl ResourceCache {
-    /// The resource and the name of each such object that a feed holds whole.
-    pub fn objects_with_finalizers(&self, namespace: &Source) -> Vec<(String, String)> {
-        self.with(|state| {
-            let mut found = Vec::new();
-            for (id, running) in &state.running {
-                let codec = running.handle.codec();
-                let objects = state
-                    .index
-                    .feed(*id)
-                    .into_iter()
-                    .flat_map(|feed| feed.objects_in(namespace));
-                let held = objects.filter(|object| codec.has_finalizers(object));
-                found.extend(
-                    held.map(|object| (state.resource.to_string(), object.key.name().to_owned())),
-                );
-            }
-            found
-        })
-    }
     pub fn describe(&self, feeds: &mut Vec<FeedReport>, troubles: &mut Vec<TroubleReport>) {
         self.with(|state| state.describe(&self.set, feeds, troubles));
     }
@@ -93,6 +76,10 @@ impl State {
         for source in self.skipped_sources() {
             let (reason, remedy) = ("list or watch is forbidden", "grant both there");
             trouble(&source, "skipped", reason, remedy, Duration::ZERO);
+        }
+        for (namespace, it) in &self.stranded {
+            let lasted = it.since.elapsed();
+            trouble(namespace, "stranded", &it.reason, stranded::REMEDY, lasted);
         }
         for it in self.obstacles.iter() {
             trouble(&"", it.state, &it.reason, it.remedy, it.since.elapsed());
@@ -151,8 +138,7 @@ fn describe(set: &str, running: &RunningFeed, feed: &Feed) -> FeedReport {
         objects: feed.objects(),
         keys_only: feed.thinning().is_some(),
         bytes: feed.bytes(),
-        watchers: running.handle.watchers.listeners()
-            + running.handle.namespace_watchers.listeners(),
+        watchers: running.watchers(),
         low_mark: feed.low_mark().0,
         high_mark: feed.high_mark().0,
     }

@@ -84,7 +84,7 @@ impl Survey {
             candidates.names.entry(member.to_string()).or_default();
         }
         let first = Self::of_names(upstream, candidates.names);
-        let (survey, groups) = futures::join!(first, named_by_groups(upstream));
+        let (survey, groups) = tokio::join!(first, named_by_groups(upstream));
         let mut survey = survey?;
         survey.follow_leads(upstream, groups).await?;
         survey

@@ -35,13 +35,9 @@ fn continue_token(reply: &Value) -> Option<String> {
     (!token.is_empty()).then(|| token.to_owned())
 }
 
-/// Checks that the pages from `token` on hold just `expected`, at one version, which it returns.
-async fn read_to_the_end(
-    nsmux: &Nsmux,
-    limit: usize,
-    mut token: String,
-    expected: &[String],
-) -> u64 {
+/// Checks that the pages hold just `expected`, at one version.
+async fn read_to_the_end(nsmux: &Nsmux, limit: usize, expected: &[String]) {
+    let mut token = String::new();
     let mut version = None;
     let mut remaining = expected.len();
     for chunk in expected.chunks(limit) {
@@ -55,7 +51,6 @@ async fn read_to_the_end(
         assert_eq!(continue_token(&list).is_some(), remaining > 0);
         token = continue_token(&list).unwrap_or_default();
     }
-    version.unwrap()
 }
 
 #[tokio::test]
@@ -66,7 +61,7 @@ async fn chunks_hold_every_object_once_in_order_at_one_version() {
 
     // Pages that end with a namespace, pages that span two, and one page that is just enough, or more.
     for limit in [PER_NAMESPACE / 3, 10, expected.len(), expected.len() + 1] {
-        read_to_the_end(&nsmux, limit, String::new(), &expected).await;
+        read_to_the_end(&nsmux, limit, &expected).await;
     }
 }
 
@@ -96,6 +91,9 @@ async fn a_list_whose_version_was_compacted_goes_on_from_its_last_key_at_a_newer
         (410, "Expired")
     );
     let token = continue_token(&expired.json()).expect("the 410 offers a token");
-    let version = read_to_the_end(&nsmux, LIMIT, token, &expected[LIMIT..]).await;
-    assert!(version > rv(&first));
+    // Upstream has no token for that place, so the rest comes whole, as the API allows.
+    let rest = page(&nsmux, LIMIT, &token).await.ok();
+    assert_eq!(keys(&rest), expected[LIMIT..]);
+    assert_eq!(continue_token(&rest), None);
+    assert!(rv(&rest) > rv(&first));
 }

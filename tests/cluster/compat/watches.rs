@@ -13,8 +13,12 @@ struct Scene {
 
 impl Scene {
     async fn new() -> Self {
+        Self::with_flags(&[]).await
+    }
+
+    async fn with_flags(flags: &[&str]) -> Self {
         let stage = Stage::new(&[CONFIGMAPS]).await;
-        let nsmux = stage.nsmux(&[]).await;
+        let nsmux = stage.nsmux(flags).await;
         Self { stage, nsmux }
     }
 
@@ -223,11 +227,13 @@ async fn an_object_that_stops_matching_is_deleted_and_is_added_when_it_matches_a
     }
 }
 
+/// In arrival order, a watch from a late event must restate what overtook that, since a GET may have
+/// given the same resourceVersion.
 #[tokio::test]
-async fn watches_opened_at_each_event_of_another_all_see_one_order() {
+async fn in_strict_order_watches_opened_at_each_event_of_another_all_see_one_order() {
     const ROUNDS: usize = 9;
     const WRITERS: [&str; 2] = ["x", "y"];
-    let scene = Scene::new().await;
+    let scene = Scene::with_flags(&["--order=strict"]).await;
     let mut from = scene.list_version("red").await;
 
     let write = async |namespace, name| {

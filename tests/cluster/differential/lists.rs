@@ -68,10 +68,6 @@ async fn selectors_mean_the_same(scene: Scene) {
             format!("fieldSelector=metadata.namespace={b},metadata.name=y"),
             1,
         ),
-        (
-            format!("fieldSelector=metadata.namespace={}", scene.outside),
-            0,
-        ),
     ];
     if scene.kind == PODS {
         cases.push((
@@ -86,6 +82,10 @@ async fn selectors_mean_the_same(scene: Scene) {
             assert_eq!(items(&list).len(), count, "{selectors}");
         }
     }
+    // That namespace has objects, so an empty list would be false.
+    let (all, outside) = (scene.kind.all(), &scene.outside);
+    let path = format!("{all}?fieldSelector=metadata.namespace={outside}");
+    assert_eq!(scene.client.get(&path).await.status, 403);
 }
 
 async fn every_version_and_match_gives_a_true_list(scene: Scene) {

@@ -55,8 +55,11 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
         "fieldSelector=spec.unknown=1",
         "fieldSelector=metadata.name=a%5Cb",
         "fieldSelector=metadata.name=a/b",
-        "fieldSelector=metadata.namespace=Not_A_Name",
-        "fieldSelector=metadata.namespace=nowhere,spec.unknown=1",
+        "fieldSelector=metadata.namespace!=Not_A_Name",
+        &format!(
+            "fieldSelector=metadata.namespace={},spec.unknown=1",
+            scene.set[0]
+        ),
         "limit=many",
         "limit=1.5",
         "limit=",
@@ -80,7 +83,8 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
     queries.push("sendInitialEvents=true&resourceVersionMatch=NotOlderThan".into());
     let all = scene.kind.all();
 
-    // Older API servers fail with a 500 on these lists, and take these watches. nsmux is as 1.34.
+    // Older API servers fail with a 500 on these lists, and those without streaming lists take these
+    // watches. nsmux is as 1.34.
     let versions = ["abc", "-1", "99999999999999999999"].map(|rv| format!("resourceVersion={rv}"));
     let tokens = ["abc", "e30", "%00"].map(|token| format!("continue={token}"));
     queries.extend(versions.iter().map(|query| format!("watch=1&{query}")));
@@ -93,7 +97,8 @@ async fn a_malformed_request_gets_the_same_code_and_reason(scene: Scene) {
             expected,
             "{query}"
         );
-        if scene.cluster.minor() >= 34 {
+        let is_judged = !query.starts_with("watch") || scene.cluster.has_streaming_lists();
+        if scene.cluster.minor() >= 34 && is_judged {
             queries.push(query);
         }
     }

@@ -303,7 +303,7 @@ async fn a_second_tenant_overwrites_nothing(first: &Tenant, second: &Tenant) {
     };
     let before = of_first().await;
     assert!(
-        before.contains("demo-reviews") && before.contains("secrets.example.com"),
+        before.contains(":operator:operator") && before.contains("secrets.example.com"),
         "{before}"
     );
 

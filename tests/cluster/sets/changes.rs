@@ -152,3 +152,36 @@ async fn a_named_namespace_that_is_deleted_and_recreated_is_served_again() {
     expect(&mut watch, [format!("ADDED {b}/x")]).await;
     assert_eq!(listed(&nsmux.client(), CONFIGMAPS).await, seeds([&a, &b]));
 }
+
+#[tokio::test]
+async fn status_names_the_objects_that_a_leave_strands() {
+    let (cluster, account, [a, b]) = seeded(["a", "b"]).await;
+    let held = json!({"metadata": {"name": "held", "finalizers": ["example.com/clean-up"]}});
+    for namespace in [&a, &b] {
+        cluster
+            .admin()
+            .create(CONFIGMAPS, namespace, held.clone())
+            .await;
+    }
+    let names = File::new("names", format!("{a},{b}"));
+    let nsmux = serve(&account, &["--namespaces-file", names.path()]).await;
+    let (_, mut watch) = list_and_watch(&nsmux.client(), CONFIGMAPS).await;
+    let troubles = async || nsmux.admin().list("/status").await["troubles"].clone();
+
+    names.write(&a);
+    let changes = |verb: &str| [format!("{verb} {b}/held"), format!("{verb} {b}/x")];
+    expect(&mut watch, changes("DELETED")).await;
+    let found = troubles().await;
+    assert_eq!(found.as_array().unwrap().len(), 1, "{found}");
+    assert_eq!(found[0]["state"], "stranded");
+    assert_eq!(found[0]["namespace"], b);
+    assert_eq!(found[0]["resource"], "configmaps");
+    assert_eq!(
+        found[0]["reason"],
+        "it left the set with finalizers on held"
+    );
+
+    names.write(format!("{a},{b}"));
+    expect(&mut watch, changes("ADDED")).await;
+    assert_eq!(troubles().await, json!([]));
+}

@@ -92,7 +92,9 @@ async fn after_100_set_changes_under_writes_an_informers_cache_equals_the_truth(
     let (cluster, account, namespaces) = seeded(["a", "b", "c", "d", "e"]).await;
     account.grant_cluster(&[NAMESPACES], READ).await;
     let key = unique("member");
-    let nsmux = serve(&account, &["--namespace-selector", &key]).await;
+    // One writer goes through nsmux, to members and others alike.
+    let flags = ["--namespace-selector", &key, "--on-leave=allow"];
+    let nsmux = serve(&account, &flags).await;
     let informers = [
         Informer::start(&nsmux, watcher::Config::default()).await,
         Informer::start(&nsmux, watcher::Config::default().streaming_lists()).await,

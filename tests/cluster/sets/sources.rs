@@ -33,7 +33,6 @@ async fn the_first_source_wins_and_the_log_names_it() {
         (&[], &variables[..], "NSMUX_NAMESPACES".into(), &variable),
         (&[], &variables[1..], format!("{}:3", config.path()), &file),
         (&[], &variables[2..], "WATCH_NAMESPACE".into(), &watched),
-        (&[], &[], "the pod's or context's own namespace".into(), own),
     ] {
         let builder = Nsmux::builder(account.kubeconfig()).args(args);
         let builder = variables
@@ -45,6 +44,9 @@ async fn the_first_source_wins_and_the_log_names_it() {
             .logged(&format!("set default comes from {origin}: {winner}"))
             .await;
     }
+    // Outside a pod, the context's namespace is no choice of a set.
+    let nsmux = Nsmux::builder(account.kubeconfig()).start().await;
+    assert_eq!(nsmux.client().get(&CONFIGMAPS.all()).await.status, 403);
 }
 
 #[tokio::test]
