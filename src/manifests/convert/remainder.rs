@@ -244,9 +244,9 @@ impl Decision<'_, '_> {
     fn stand_in(&mut self, target: &Target, is_watched: bool, granted: &Rights) -> Option<StandIn> {
         let (kind, list) = (self.kind(target), Right::new("list", target.clone()));
         let excess = self.judge(&list);
-        if kind.namespaced || !kind.supports("list") && kind.plural.ends_with("reviews") {
-            return None;
-        } else if excess.as_ref().is_some_and(|it| self.gate.is_granted(it)) {
+        let is_review = !kind.supports("list") && kind.plural.ends_with("reviews");
+        let is_granted = excess.as_ref().is_some_and(|it| self.gate.is_granted(it));
+        if kind.namespaced || is_review || is_granted {
             return None;
         }
         let named = granted

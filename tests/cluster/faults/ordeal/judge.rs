@@ -172,9 +172,9 @@ impl Truth {
                 .find(|it| it.name == changes[of].name)
         };
         let count = held.counts.entry(namespace).or_default();
-        for skipped in *count..index {
-            let later = successor(skipped)
-                .ok_or_else(|| format!("no silent loss: {:?} was skipped", changes[skipped]))?;
+        for (place, skipped) in changes.iter().enumerate().take(index).skip(*count) {
+            let later = successor(place)
+                .ok_or_else(|| format!("no silent loss: {skipped:?} was skipped"))?;
             stream.collapses_through = stream.collapses_through.max(later.rv);
             held.owed.insert(name(later), later);
         }
