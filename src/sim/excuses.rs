@@ -91,7 +91,11 @@ impl Record {
                 had(&[Trouble::HistoryLost])
                     || (had(&[Trouble::RenewalRefused]) && self.had(&HINDRANCES, long_before, to))
             }
-            Gone::Forbidden => had(&[Trouble::Forbidden]),
+            // If the only namespaces that remain cannot be probed, none may be read.
+            Gone::Forbidden => {
+                had(&[Trouble::Forbidden])
+                    || (self.set_changed(from, to) && had(&[Trouble::Failing]))
+            }
             Gone::Unreachable => had(&[Trouble::Failing, Trouble::Forbidden, Trouble::Lag]),
             Gone::ResourceRemoved => had(&[Trouble::NotFound]),
             Gone::Restored => had(&[Trouble::Restore]),

@@ -236,6 +236,8 @@ impl World {
 
     /// Ends every fault that lasts.
     pub fn heal(&mut self) {
+        // Or the troubles would go on the record as ending before the last pause.
+        self.tick();
         for space in (0..SPACES).map(Space) {
             self.strike(Fault::Stall(space, false));
             self.strike(Fault::Answer(space, None));

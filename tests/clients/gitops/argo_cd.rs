@@ -166,6 +166,7 @@ async fn the_plugin_takes_each_flag_of_inject_that_names_no_file() {
     let taken: Vec<&str> = patterns.flat_map(|line| line.split([' ', ')'])).collect();
     let flags = help
         .lines()
+        .take_while(|line| *line != "Example:")
         .filter(|line| line.trim_start().starts_with('-'));
     let flags = Vec::from_iter(flags.filter_map(|line| Some(line.split_once("--")?.1)));
     assert!(flags.len() > 20, "{help}");

@@ -149,5 +149,5 @@ async fn the_controller_applies_both_parts_and_prunes_a_namespace_that_leaves_bu
         .await;
     flux.publish("second").await;
     assert_eq!(flux.sh(in_the_second).await, "");
-    flux.sh("kubectl get gadgets.chart.example.com").await;
+    flux.sh("kubectl get gadgets.operators.example.com").await;
 }

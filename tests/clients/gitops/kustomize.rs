@@ -111,7 +111,8 @@ async fn a_file_is_found_beside_the_kustomization_and_travels_with_the_sidecar()
         &format!("{BUILD} tenant"),
     ))
     .await;
-    assert!(unwrapped(&built.stderr).contains("one, two"), "{built:?}");
+    let namespaces = format!("one, {}, two", tenant.home);
+    assert!(unwrapped(&built.stderr).contains(&namespaces), "{built:?}");
     assert!(built.ok().contains("set.txt: one,two"));
 }
 

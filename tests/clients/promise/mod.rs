@@ -273,6 +273,7 @@ async fn the_oracle_finds_what_each_grant_puts_back_and_no_more() {
 #[ignore = "takes a folder of real installs in NSMUX_INSTALLS"]
 async fn real_installs_give_the_tenant_only_their_grants() {
     let mut promise = Promise::new().await;
+    let mut ungranted = Vec::new();
     let files = fs::read_dir(env::var_os("NSMUX_INSTALLS").unwrap()).unwrap();
     let files = BTreeSet::from_iter(files.map(|file| file.unwrap().path()));
     for file in files
@@ -295,9 +296,13 @@ async fn real_installs_give_the_tenant_only_their_grants() {
             .ok();
         let excess = promise.excess(&tenant, &for_admin).await;
         println!("{}: {grants:?}\n  {excess:?}", file.display());
-        for one in &excess {
-            let name = one.split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
-            assert!(grants.iter().any(|grant| grant.contains(name)), "{one}");
-        }
+        let is_granted = |one: &String| {
+            let mut parts = one.split(' ').nth(1).unwrap().split('/');
+            let (first, plural) = (parts.next().unwrap(), parts.next());
+            grants.iter().any(|it| it.contains(plural.unwrap_or(first)))
+        };
+        let beyond = excess.into_iter().filter(|one| !is_granted(one));
+        ungranted.extend(beyond.map(|one| format!("{}: {one}", file.display())));
     }
+    assert!(ungranted.is_empty(), "{ungranted:#?}");
 }

@@ -1,8 +1,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: gadgets.chart.example.com}
+metadata: {name: gadgets.operators.example.com}
 spec:
-  group: chart.example.com
+  group: operators.example.com
   scope: Namespaced
   names: {plural: gadgets, kind: Gadget}
   versions:

@@ -9,7 +9,7 @@ metadata:
   name: {{ .Release.Name }}
 rules:
 - {apiGroups: [""], resources: [configmaps, nodes], verbs: [list, watch]}
-- {apiGroups: [chart.example.com], resources: [gadgets, gadgets/status], verbs: ["*"]}
+- {apiGroups: [operators.example.com], resources: [gadgets, gadgets/status], verbs: ["*"]}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,7 +37,7 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: {{ .Release.Name }}
 webhooks:
-- name: gadgets.chart.example.com
+- name: gadgets.operators.example.com
   admissionReviewVersions: [v1]
   sideEffects: None
   clientConfig:
@@ -45,7 +45,7 @@ webhooks:
       name: {{ .Release.Name }}
       namespace: {{ .Release.Namespace }}
   rules:
-  - {apiGroups: [chart.example.com], apiVersions: [v1], operations: [CREATE], resources: [gadgets]}
+  - {apiGroups: [operators.example.com], apiVersions: [v1], operations: [CREATE], resources: [gadgets]}
 ---
 apiVersion: v1
 kind: ConfigMap
