@@ -16,6 +16,7 @@ use crate::{
 
 /// With its default settings, the allocator gives freed memory back over up to 20 s.
 pub const SETTLE: Duration = Duration::from_secs(25);
+const LISTS: usize = 5;
 const SLACK: Duration = Duration::from_secs(2);
 
 pub async fn memory(stage: &Stage, results: &mut Results) {
@@ -42,23 +43,39 @@ pub async fn memory(stage: &Stage, results: &mut Results) {
         .row("idle memory".into(), "MiB", figures)
         .against("budget", Bound::AtMost(1.0));
 
-    let wire = nsmux
-        .endpoint
-        .connect()
-        .await
-        .fetch(&cached_path(), JSON)
-        .await as f64
-        / MIB;
+    let list = async || {
+        let mut connection = nsmux.endpoint.connect().await;
+        connection.fetch(&cached_path(), JSON).await as f64 / MIB
+    };
+    let wire = list().await;
+    let filled = resident(nsmux.pid) - idle;
     sleep(SETTLE).await;
     let full = resident(nsmux.pid) - idle;
-    let work = format!("memory above idle with {} objects", stage.options.objects);
-    results
-        .row(work, "MiB", [("nsmux", full), ("on the wire", wire)])
-        .against("on the wire", Bound::AtMost(1.4));
+    for _ in 0..LISTS {
+        list().await;
+    }
+    let listed = resident(nsmux.pid) - idle;
+    for (work, taken) in [
+        (
+            format!("memory above idle with {} objects", stage.options.objects),
+            full,
+        ),
+        (format!("the same right after {LISTS} cached lists"), listed),
+    ] {
+        results
+            .row(work, "MiB", [("nsmux", taken), ("on the wire", wire)])
+            .against("on the wire", Bound::AtMost(1.4));
+    }
+    let work = "the same right after they were read from the API server";
+    results.row(work.into(), "MiB", [("nsmux", filled)]);
 
-    sleep(SLACK + SETTLE).await;
+    sleep(idle_timeout + SETTLE).await;
     let figures = [("nsmux", resident(nsmux.pid) - idle), ("before", full)];
     results
-        .row("the same after the feed is dropped".into(), "MiB", figures)
+        .row(
+            "memory above idle after the feed is dropped".into(),
+            "MiB",
+            figures,
+        )
         .against("before", Bound::AtMost(0.5));
 }
