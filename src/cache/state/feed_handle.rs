@@ -12,7 +12,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{context::Context, narrowing::Narrowing, notifier::Notifier, query::Query};
+use super::{
+    context::Context, narrowing::Narrowing, notifier::Notifier, query::Query,
+    thinning::is_asked_for,
+};
 use crate::{
     cache::{
         memory::budget::Charge,
@@ -119,7 +122,10 @@ impl RunningFeed {
     /// Brings metrics, limits and the feed's tasks up to date after a change. Tells whether its
     /// watchers have something to read.
     pub fn after_change(&mut self, feed: &mut Feed, context: &Context) -> bool {
-        if let Some(ration) = context.journal_ration() {
+        // A feed that only narrower queries use makes room by becoming thin. A shorter journal could
+        // cost them their watches, for events that they do not select.
+        let can_thin = || feed.thinning().is_none() && !is_asked_for(&self.handle.query);
+        if let Some(ration) = context.journal_ration().filter(|_| !can_thin()) {
             feed.trim_journal(ration);
         }
         let tally = feed.poll_tally();

@@ -205,7 +205,10 @@ async fn objects_that_nobody_selects_cost_no_client_its_watch_or_its_sync() {
         |team| json!({"metadata": {"name": "own", "labels": {"team": team}}}),
     );
     admin.create(CONFIGMAPS, &scene.a, label("t5")).await;
+    // They come all at once, before any watcher has had its turn.
+    let stall = scene.hop.on(scene.watches(), Fault::Stall);
     fill(&scene).await;
+    drop(stall);
     until("the wide feed to drop them", async || {
         keys_only(&scene).await.contains(&true)
     })
