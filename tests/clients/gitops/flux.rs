@@ -144,7 +144,7 @@ async fn the_controller_applies_both_parts_and_prunes_a_namespace_that_leaves_bu
     assert_eq!(flux.sh(in_the_second).await.lines().count(), 2);
 
     flux.sh(&render()
-        .replace(",team-b", "")
+        .replace(",team-b", " --assume-optional")
         .replace("--include-crds", ""))
         .await;
     flux.publish("second").await;
